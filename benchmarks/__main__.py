@@ -29,7 +29,15 @@ PAGES = {
         "commands",
         "scale",
     ],
-    "accuracy": ["published", "tally_targets", "heterogeneity", "methods", "privacy", "image_encoders"],
+    "accuracy": [
+        "published",
+        "tally_targets",
+        "heterogeneity",
+        "tally_ablation",
+        "methods",
+        "privacy",
+        "image_encoders",
+    ],
 }
 
 

@@ -1,11 +1,11 @@
 """What each part of Tally adds
 
-All, with the count given and the samples pooled. The known classes are the first ones.
+All, with the count given and the samples pooled, on a random labelled draw. The first column is the mean of
+three seeds and the others are one seed; seeds differ by about a point. The heads matter where samples are
+many, and pruning, the size prior and the bootstrap where they are few.
 """
 
-import os
 from contextlib import ExitStack
-from pathlib import Path
 from statistics import mean
 from typing import Any
 from unittest.mock import patch
@@ -15,6 +15,7 @@ import torch
 
 import fedcd
 from benchmarks.common import Finding
+from fedcd.folders import data_folder
 from fedcd.methods import tally, tally_head
 from fedcd.methods.base import Samples, Stage
 from fedcd.methods.direct import fit_stage
@@ -30,13 +31,13 @@ VARIANTS: dict[str, tuple[dict[str, Any], list[tuple[Any, str, Any]]]] = {
     "Tally": ({}, []),
     "no trained heads": ({"steps": 0}, []),
     "no size prior": ({}, [(tally_head, "SIZE_WEIGHT", 0.0)]),
-    "no outlier pruning": ({}, [(tally._Fit, "without_outliers", lambda fit, leaves, scorer: scorer)]),
-    "no bootstrap": ({}, [(tally, "PHASES", [p for p in tally.PHASES if p is not tally._Fit.bootstrap])]),
+    "no outlier pruning": ({}, [(tally.Fit, "without_outliers", lambda fit, leaves, scorer: scorer)]),
+    "no bootstrap": ({}, [(tally, "PHASES", [p for p in tally.PHASES if p is not tally.Fit.bootstrap])]),
 }
 
 
 def score(method: tally.Tally, source: str, known: int, shots: int | None, seed: int) -> float:
-    arrays = np.load(Path(os.environ["FEDCD_DATA"]) / "features" / f"{source}.npz")
+    arrays = np.load(data_folder() / "features" / f"{source}.npz")
     features, truth = (torch.from_numpy(arrays[name][arrays["train"]]) for name in "xy")
     samples, truth = Samples(features.float()), truth.long()
     draws = torch.rand(len(truth), generator=torch.Generator().manual_seed(seed))
@@ -63,8 +64,3 @@ def row(name: str) -> list[str]:
 
 def run() -> Finding:
     return Finding(["Variant", *TASKS], [row(name) for name in VARIANTS])
-
-
-if __name__ == "__main__":
-    for variant in VARIANTS:
-        print(*row(variant), sep=" | ", flush=True)

@@ -109,6 +109,16 @@ def test_a_shifted_domain_is_aligned():
     assert logits(state, features, stage).isfinite().all()
 
 
+def test_what_varies_only_in_an_unlabelled_domain_splits_no_class():
+    features, truth = blobs(range(6), each=80, noise=0.5)
+    domains, backdrops = torch.arange(480) // 2 % 2, torch.arange(480) // 4 % 2 * 2 - 1
+    # The labelled domain is constant in the added columns, so its scatter says that they matter most.
+    features = torch.cat([features, (0.5 * domains * backdrops)[:, None].expand(-1, 3)], 1)
+    labels, stage = half_labelled(truth, 3).where(domains == 0, -1), Stage(0, 0, 3, 6, 19, domains=2)
+    state = fit_stage(TALLY, {}, stage, Samples(features, domains), labels)
+    assert matched(logits(state, features, stage, domains), truth) > 0.98
+
+
 def test_an_id_without_samples_keeps_its_column_and_wins_nothing():
     features, truth = blobs([0, 2, 3])
     scores = discover(features, half_labelled(truth, 3), 3)

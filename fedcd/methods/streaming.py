@@ -75,13 +75,16 @@ class Stream:
         self.add(category, point, 1)
         return category
 
+    def answer_all(self, embedded: Tensor) -> Tensor:
+        return torch.tensor([self.answer(row) for row in embedded.cpu().numpy()], dtype=torch.int64)
+
 
 def answer_stream(model: Model, embedded: Tensor) -> Tensor:
     own = model.method.stream(model.tensors, embedded)
     if own is not None:
         return own.cpu()
     stream = Stream({name: tensor.cpu() for name, tensor in within("labelled", model.tensors).items()})
-    return torch.tensor([stream.answer(row) for row in embedded.cpu().numpy()], dtype=torch.int64)
+    return stream.answer_all(embedded)
 
 
 class Streamed(KMeans):

@@ -200,7 +200,9 @@ def square_root(matrix: Tensor, power: float = 0.5, floor: float = 0.0) -> Tenso
     return (vectors * values.clamp_min(floor).pow(power)) @ vectors.T
 
 
-def fit_projection(classes: Moments, everything: Moments, width: int) -> Tensors:
+def fit_projection(
+    classes: Moments, everything: Moments, width: int, shrinkage: float = SHRINKAGE
+) -> Tensors:
     """Whiten what varies within classes, and keep the directions in which all samples then vary most.
 
     `shares` is the part of a projected sample's squared length to expect in each column.
@@ -214,7 +216,7 @@ def fit_projection(classes: Moments, everything: Moments, width: int) -> Tensors
     freedom = classes.freedom()
     within = classes.scatter() / max(freedom, 1)
     level = max(float(within.trace()) / dimension, 1e-4 * overall) if freedom >= 1 else overall
-    shrinkage = max(SHRINKAGE, dimension / (dimension + 4 * freedom))
+    shrinkage = max(shrinkage, dimension / (dimension + 4 * freedom))
     shrunk = (1 - shrinkage) * within + shrinkage * level * torch.eye(dimension)
     whitening = square_root(shrunk, -0.5, floor=shrinkage * level)
 
