@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 import torch
-from flwr.app import ConfigRecord, Context, Message, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, Context, Message, RecordDict
 
 from fedcd.data.split import Role
 from fedcd.encoders.hardware import choose_device
@@ -39,13 +39,17 @@ def tensors_in(content: RecordDict, name: str, device: str) -> Tensors:
 
 
 def read_request(content: RecordDict, device: str) -> Tensors:
-    """A worker's clients get the same record one after another, so it is decoded once."""
-    if getattr(_last_request, "record", None) is not content["request"]:
-        _last_request.tensors, _last_request.record = (
-            tensors_in(content, "request", device),
-            content["request"],
-        )
-    return dict(_last_request.tensors)
+    """A worker's clients get the same record one after another, so it is decoded once.
+
+    A tensor that the last request also held stays the same object, so no client has to compare it.
+    """
+    record, (before, tensors) = content["request"], getattr(_last_request, device, ({}, {}))
+    if record is not before:
+        changed = ArrayRecord({name: array for name, array in record.items() if array != before.get(name)})
+        fresh = tensors_in(RecordDict({"request": changed}), "request", device)
+        tensors = {name: fresh[name] if name in fresh else tensors[name] for name in record}
+        setattr(_last_request, device, (record, tensors))
+    return dict(tensors)
 
 
 def partition_of(context: Context, site: Site | None, task: Task) -> tuple[int, Partition]:
@@ -71,9 +75,9 @@ def run_step(message: Message, context: Context, cohort: int | None = None) -> t
 
     if protection:
         seed = local.generator("noise", str(config["exchange"])).initial_seed()
-        reply, samples = protection.apply(reply, request, samples, context, seed)
+        reply, samples = protection.apply(reply.dense(), request, samples, context, seed)
     if task.faulty and client in task.faulty.clients:
-        reply = corrupt(reply, request, task.faulty)
+        reply = corrupt(reply.dense(), request, task.faulty)
     if local.memory or memory in context.state:
         for name in [name for name in context.state if name.startswith("memory ")]:
             del context.state[name]
@@ -94,7 +98,7 @@ def summands(message: Message, context: Context, cohort: int) -> tuple[Arrays, R
         for name, tensor in reply.weights.items()
     }
     weight = {SAMPLES: torch.tensor(samples if updates else 0)}
-    arrays = to_arrays(under(SUMS, reply.sums) | under(WEIGHTS, updates) | weight)
+    arrays = to_arrays(under(SUMS, reply.dense().sums) | under(WEIGHTS, updates) | weight)
     return arrays, reply_content(Reply(own=reply.own), samples)
 
 

@@ -48,7 +48,7 @@ class Dealt:
     held: list[Local]
 
     def ask(self, step, request):
-        replies = [step(request, local) for local in self.held]
+        replies = [step(request, local).dense() for local in self.held]
         assert not any(reply.weights or reply.own for reply in replies)
         return Answer(
             {key: sum(reply.sums[key].double() for reply in replies) for key in replies[0].sums}, {}, []

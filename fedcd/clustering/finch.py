@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from fedcd.clustering.groups import blocks, group_means, group_sums, products
+from fedcd.clustering.groups import best_columns, blocks, group_means, group_sums, products
 
 
 def first_neighbours(points: Tensor) -> Tensor:
@@ -12,7 +12,7 @@ def first_neighbours(points: Tensor) -> Tensor:
     for block in blocks(points, len(points)):
         closeness = products(block, points, offset)
         closeness.diagonal(start).fill_(-torch.inf)
-        found.append(closeness.max(1).indices)
+        found.append(best_columns(closeness))
         start += len(block)
     return torch.cat(found)
 

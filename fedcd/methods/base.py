@@ -6,7 +6,7 @@ Methods know nothing of Flower, Ray, checkpoints or privacy, and never see a hid
 import inspect
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, Protocol, TypeVar
 
 import torch
@@ -19,6 +19,10 @@ from fedcd.randomness import generator
 
 Tensors = dict[str, Tensor]
 T = TypeVar("T")
+
+
+def same(first: Tensor, second: Tensor) -> bool:
+    return first is second or torch.equal(first, second)
 
 
 @dataclass(frozen=True)
@@ -67,7 +71,7 @@ class Local:
     def derived(self, name: str, inputs: list[Tensor], compute: Callable[[], T]) -> T:
         """Return `compute()`, reusing the last value under `name` while `inputs` stay equal."""
         before, value = self.scratch.get(name, (None, None))
-        if before is None or len(before) != len(inputs) or not all(map(torch.equal, before, inputs)):
+        if before is None or len(before) != len(inputs) or not all(map(same, before, inputs)):
             value = compute()
         self.scratch[name] = inputs, value
         return value
@@ -78,11 +82,15 @@ class Reply:
     """A client's upload. The field says how the server combines it."""
 
     sums: Tensors = field(default_factory=dict)
-    """Sums over the client's samples, shaped alike on all clients. Rows of zeros are not sent."""
+    """Sums over the client's samples, shaped alike on all clients. Rows of zeros are not sent,
+    and a matrix may leave them out by being sparse in its rows."""
     weights: Tensors = field(default_factory=dict)
     """Model weights, averaged by sample count."""
     own: Tensors = field(default_factory=dict)
     """Groups that the client found itself, one row each. `own["counts"]` holds their sizes."""
+
+    def dense(self) -> "Reply":
+        return replace(self, sums={name: tensor.to_dense() for name, tensor in self.sums.items()})
 
 
 @dataclass

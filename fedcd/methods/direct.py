@@ -15,7 +15,7 @@ class OneClient:
         device = self.local.samples.features.device
         reply = step({name: tensor.to(device) for name, tensor in request.items()}, self.local)
         return Answer(
-            sums={name: tensor.double().cpu() for name, tensor in reply.sums.items()},
+            sums={name: tensor.double().cpu() for name, tensor in reply.dense().sums.items()},
             weights={name: tensor.to("cpu", copy=True) for name, tensor in reply.weights.items()},
             own=[{name: tensor.cpu() for name, tensor in reply.own.items()}] if reply.own else [],
         )

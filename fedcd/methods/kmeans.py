@@ -11,7 +11,7 @@ from pydantic import Field
 from torch import Tensor
 
 from fedcd.clustering.counting import Fragments, estimate_count
-from fedcd.clustering.groups import group_counts, group_means, group_sums, nearest, products
+from fedcd.clustering.groups import added, group_counts, group_means, nearest, products, sent_sums
 from fedcd.clustering.kmeans import anchored_kmeans
 from fedcd.clustering.matching import label_table
 from fedcd.methods.base import Clients, Local, Method, Reply, Stage, Tensors
@@ -97,22 +97,15 @@ class KMeans(Method):
 
     def nearest_sums(self, request: Tensors, local: Local) -> Reply:
         points, centres = self.points(local, labelled=False), request["centres"]
-        return Reply(sums_by_group(points, nearest(points, centres), len(centres)))
+        return Reply(sums_by_group(points, nearest(points, centres, shared=True), len(centres)))
 
     def fragment_sums(self, request: Tensors, local: Local) -> Reply:
-        centres, anchored = request["centres"], local.stage.anchored
-        held, free = self.points(local, labelled=True), self.points(local, labelled=False)
-        held_groups, free_groups = nearest(held, centres), nearest(free, centres)
-        counts = group_counts(held_groups, len(centres)) + group_counts(free_groups, len(centres))
-        return Reply(
-            {
-                "counts": counts,
-                "sums": group_sums(held, held_groups, len(centres)).add_(
-                    group_sums(free, free_groups, len(centres))
-                ),
-                "labelled": label_table(held_groups, local.labels[local.labels >= 0], len(centres), anchored),
-            }
-        )
+        centres, labels = request["centres"], local.labels[local.labels >= 0]
+        parts = self.points(local, labelled=True), self.points(local, labelled=False)
+        groups = [nearest(points, centres, shared=True) for points in parts]
+        held, free = (sums_by_group(*pair, len(centres)) for pair in zip(parts, groups, strict=True))
+        table = label_table(groups[0], labels, len(centres), local.stage.anchored)
+        return Reply({name: added(held[name], free[name]) for name in held} | {"labelled": table})
 
     def logits(self, model: Tensors, embedded: Tensor) -> Tensor:
         centres = model["centres"]
@@ -120,4 +113,5 @@ class KMeans(Method):
 
 
 def sums_by_group(points: Tensor, groups: Tensor, count: int) -> Tensors:
-    return {"counts": group_counts(groups, count), "sums": group_sums(points, groups, count)}
+    rows = torch.arange(len(points), device=points.device)
+    return {"counts": group_counts(groups, count), "sums": sent_sums(points, groups, count, rows)}

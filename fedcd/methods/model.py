@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedcd.clustering.groups import blocks
+from fedcd.clustering.groups import best_columns, blocks
 from fedcd.methods.base import Method, Samples, Stage, Tensors
 
 CPU = torch.device("cpu")
@@ -37,7 +37,7 @@ class Model:
         categories, confidences = [], []
         for block in blocks(embedded, 1024):
             logits = self.method.logits(self.tensors, block)
-            categories.append(logits.argmax(1))
+            categories.append(best_columns(logits))
             confidences.append((logits / temperature).softmax(1).amax(1))
         return Assignment(torch.cat(categories), torch.cat(confidences), logits.shape[1])
 

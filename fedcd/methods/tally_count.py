@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from fedcd.clustering.groups import blocks, group_sums, nearest, products
+from fedcd.clustering.groups import best_columns, blocks, group_sums, nearest, products
 from fedcd.methods.base import Local, Reply, Tensors
 from fedcd.methods.tally_groups import Federation, Groups, Points, memberships, narrowed, points_of
 from fedcd.methods.tally_space import total_of
@@ -19,46 +18,51 @@ SURE = 0.9
 """A group is distinct if its mean silhouette exceeds SURE / sqrt(size) - SLACK."""
 
 
-def silhouettes(points: Tensor, own: Tensor, shares: Tensor, sums: Tensor, rivals: int) -> Tensor:
-    """How much nearer each point is to its `own` group than to the first `rivals`, from -1 to 1.
+def silhouettes(points: Tensor, members: tuple[Tensor, Tensor, Tensor], sums: Tensor, rivals: int) -> Tensor:
+    """For each of the `memberships`, how much nearer the point is to that group than to the first `rivals`.
 
-    Its share of its group's sum is taken out first, or small groups would always look tight.
+    Its share of the group's sum is taken out first, or small groups would always look tight.
     """
-    squares, directions, found = sums.square().sum(1), normalize(sums, dim=1), []
-    for block, group, share in zip(*(blocks(part, len(sums)) for part in (points, own, shares)), strict=True):
-        cosines = products(block, directions)
-        product = cosines.gather(1, group[:, None])[:, 0] * squares[group].sqrt()
-        rest = squares[group] - 2 * share * product + share.square()
-        near = (1 - (product - share) / rest.clamp_min(1e-6).sqrt()).clamp_min(1e-5)
-        far = (1 - cosines.scatter_(1, group[:, None], -1)[:, :rivals].amax(1)).clamp_min(1e-5)
-        company = (2 * rest).clamp(0, 1)  # a point that is alone in its group scores 0
-        found.append((far - near) / torch.maximum(far, near) * company)
-    return torch.cat(found)
+    rows, own, shares = members
+    cosines, lengths = products(points, normalize(sums, dim=1)), sums.norm(dim=1)[own]
+    product = cosines[rows, own] * lengths
+    rest = lengths.square() - 2 * shares * product + shares.square()
+    near = (1 - (product - shares) / rest.clamp_min(1e-6).sqrt()).clamp_min(1e-5)
+
+    others = cosines[:, :rivals]
+    closest, first = best_columns(others), others.amax(1)
+    second = others.scatter_(1, closest[:, None], -1).amax(1)
+    far = (1 - torch.where(closest[rows] == own, second[rows], first[rows])).clamp_min(1e-5)
+    company = (2 * rest).clamp(0, 1)  # a point that is alone in its group scores 0
+    return (far - near) / torch.maximum(far, near) * company
+
+
+def whole_members(groups: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    return (
+        torch.arange(len(groups), device=groups.device),
+        groups,
+        torch.ones_like(groups, dtype=torch.float32),
+    )
 
 
 def sum_silhouettes(request: Tensors, local: Local) -> Reply:
-    points = points_of(request, local)
-    first, *others = blocks(points.unlabelled, len(request["scorer"]))
-    without_labels = (Points(points.labelled[:0], points.columns[:0], block) for block in others)
-    return total_of(
-        silhouette_sums(request, part) for part in (replace(points, unlabelled=first), *without_labels)
-    )
+    width = max(len(request["scorer"]), int(request["sizes"].max()))
+    return total_of(silhouette_sums(request, block) for block in points_of(request, local).blocks(width))
 
 
 def silhouette_sums(request: Tensors, points: Points) -> Tensors:
     cuts, scorer = request["cuts"], request["scorer"]
-    labelled, unlabelled = narrowed(points.labelled), narrowed(points.unlabelled)
     rows, groups, shares = memberships(points.unlabelled, scorer)
-    leaves = groups + cuts.shape[1] - len(scorer)
-    whole, totals = labelled.new_ones(len(labelled)), []
+    free = rows + len(points.columns), groups + cuts.shape[1] - len(scorer), shares
+    rows, leaves, shares = map(torch.cat, zip(whole_members(points.columns), free, strict=True))
+    narrow, totals = narrowed(points.rows), []
     for cut, sums in zip(cuts, request["sums"].split(request["sizes"].tolist()), strict=True):
         # Shares of one sample in leaves that this cut joins are one share of the joined group.
         pairs, pair = (rows * len(sums) + cut[leaves]).unique(return_inverse=True)
         share = group_sums(shares, pair, len(pairs))
-        free = silhouettes(unlabelled[pairs // len(sums)], pairs % len(sums), share, sums, len(sums))
-        held = silhouettes(labelled, points.columns, whole, sums, len(sums))
-        totals.append((free * share).double().sum() + held.double().sum())
-    return {"silhouettes": torch.stack(totals), "count": (whole.sum() + shares.sum())[None]}
+        scores = silhouettes(narrow, (pairs // len(sums), pairs % len(sums), share), sums, len(sums))
+        totals.append((scores * share).sum(dtype=torch.float64))
+    return {"silhouettes": torch.stack(totals), "count": shares.sum()[None]}
 
 
 def score_cuts(federation: Federation, leaves: Groups, scorer: Tensor, cuts: list[Tensor]) -> Tensor:
@@ -72,10 +76,12 @@ def score_cuts(federation: Federation, leaves: Groups, scorer: Tensor, cuts: lis
 
 
 def sum_distinctness(request: Tensors, local: Local) -> Reply:
-    points, sums = points_of(request, local).unlabelled, request["sums"]
-    rows, groups, shares = memberships(points, request["scorer"])
-    scores = silhouettes(narrowed(points)[rows], groups, shares, sums, int(request["known"]))
-    return Reply(sums={"silhouettes": group_sums(scores * shares, groups, len(sums))})
+    def sums(points: Tensor) -> Tensors:
+        _, groups, shares = members = memberships(points, request["scorer"])
+        scores = silhouettes(narrowed(points), members, request["sums"], int(request["known"]))
+        return {"silhouettes": group_sums(scores * shares, groups, len(request["sums"]))}
+
+    return total_of(map(sums, blocks(points_of(request, local).unlabelled, len(request["sums"]))))
 
 
 def distinctness(federation: Federation, groups: Groups, scorer: Tensor, known: int) -> Tensor:
@@ -103,7 +109,7 @@ def chance_silhouette(cloud: Tensor, count: int) -> float:
     for _ in range(20):
         own = nearest(cloud, normalize(sums, dim=1))
         sums = group_sums(cloud, own, len(sums))
-    return float(silhouettes(cloud, own, torch.ones(len(cloud)), sums, len(sums)).mean())
+    return float(silhouettes(cloud, whole_members(own), sums, len(sums)).mean())
 
 
 def best_count(

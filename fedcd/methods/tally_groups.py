@@ -1,12 +1,21 @@
 """Tally's groups: sums of projected samples, by the columns of a linear score that all clients share."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag, normalize
+from torch.nn.functional import normalize
 
-from fedcd.clustering.groups import blocks, group_counts, group_sums, products
+from fedcd.clustering.groups import (
+    blocks,
+    by_columns,
+    group_counts,
+    group_sums,
+    products,
+    sent_sums,
+    true_cells,
+)
 from fedcd.methods.base import Clients, Local, Reply, Step, Tensors
 from fedcd.methods.tally_space import SPACE, project, row_blocks, standardise, total_of
 
@@ -23,12 +32,26 @@ def narrowed(points: Tensor) -> Tensor:
 
 @dataclass
 class Points:
-    """A client's projected samples."""
+    """A client's projected samples, the labelled ones first."""
 
-    labelled: Tensor
+    rows: Tensor
     columns: Tensor
     """The group of each labelled point."""
-    unlabelled: Tensor
+
+    @property
+    def labelled(self) -> Tensor:
+        return self.rows[: len(self.columns)]
+
+    @property
+    def unlabelled(self) -> Tensor:
+        return self.rows[len(self.columns) :]
+
+    def blocks(self, width: int) -> Iterator["Points"]:
+        """Few enough points at a time for a table of that `width`."""
+        start = 0
+        for rows in blocks(self.rows, width):
+            yield Points(rows, self.columns[start : start + len(rows)])
+            start += len(rows)
 
 
 def points_of(request: Tensors, local: Local) -> Points:
@@ -36,8 +59,8 @@ def points_of(request: Tensors, local: Local) -> Points:
         points = torch.cat(
             [project(request, standardise(request, block.samples)) for block in row_blocks(local)]
         )
-        labelled = local.labels >= 0
-        return Points(points[labelled], request["columns"][local.labels[labelled]], points[~labelled])
+        order = (local.labels < 0).argsort(stable=True)
+        return Points(points[order], request["columns"][local.labels[local.labels >= 0]])
 
     return local.derived("tally points", [request[name] for name in (*SPACE, "columns")], compute)
 
@@ -111,13 +134,11 @@ def memberships(points: Tensor, scorer: Tensor) -> tuple[Tensor, Tensor, Tensor]
     Hard assignment would let a rounding error move a whole sample, and later rounds would amplify
     that. These shares move continuously, yet leave most of a small client's rows at zero.
     """
-    found, start = [], 0
+    found, start, scorer = [], 0, by_columns(scorer)
     for block in blocks(points, len(scorer)):
-        scores = products(
-            normalize(block[:, : scorer.shape[1] - 1], dim=1), scorer[:, :-1], scorer[:, -1].contiguous()
-        )
+        scores = products(normalize(block[:, : scorer.shape[1] - 1], dim=1), scorer[:, :-1], scorer[:, -1])
         floor = scores.amax(1, keepdim=True) - 1
-        rows, groups = (scores >= floor).nonzero(as_tuple=True)
+        rows, groups = true_cells(scores >= floor)
         shares = (scores[rows, groups] - floor[rows, 0]).pow(6) + 1e-12
         found.append((rows + start, groups, shares / group_sums(shares, rows, len(block))[rows]))
         start += len(block)
@@ -127,12 +148,10 @@ def memberships(points: Tensor, scorer: Tensor) -> tuple[Tensor, Tensor, Tensor]
 
 def shared_sums(values: Tensor, members: tuple[Tensor, Tensor, Tensor], count: int) -> Tensors:
     rows, groups, shares = members
-    order, sizes = groups.argsort(stable=True), torch.bincount(groups, minlength=count)
-    # A point can have dozens of shares, so a copy of it for each would not fit in memory.
-    sums = embedding_bag(
-        rows[order], values, sizes.cumsum(0) - sizes, mode="sum", per_sample_weights=shares[order]
-    )
-    return {"counts": group_sums(shares, groups, count), "sums": sums}
+    return {
+        "counts": group_sums(shares, groups, count),
+        "sums": sent_sums(values, groups, count, rows, shares),
+    }
 
 
 def sum_labelled(request: Tensors, local: Local) -> Reply:

@@ -12,10 +12,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from fedcd.clustering.groups import blocks, products
+from fedcd.clustering.groups import by_columns, products
 from fedcd.clustering.quasi_newton import minimise
 from fedcd.methods.base import Local, Reply, Tensors
-from fedcd.methods.tally_groups import Federation, Groups, points_of
+from fedcd.methods.tally_groups import Federation, Groups, Points, points_of
+from fedcd.methods.tally_space import total_of
 
 INVERSE_TEMPERATURE = 11.0
 SIZE_WEIGHT = 5.0
@@ -79,45 +80,42 @@ def learn_sizes(anchors: Groups, groups: Groups, fresh: Tensor, whole: bool) -> 
     return SizePrior(sizes, SIZE_WEIGHT / (1 + sizes * variances), offsets)
 
 
-def _softmax(logits: Tensor) -> tuple[Tensor, Tensor]:
-    """Probabilities and the log of their normaliser."""
-    top = logits.amax(1, keepdim=True)
-    weights = (logits - top).clamp_min_(-30).exp_()  # smaller values would slow products as denormals
-    total = weights.sum(1, keepdim=True)
-    return weights.div_(total), (top + total.log())[:, 0]
+def _softmax(logits: Tensor) -> Tensor:
+    return logits.softmax(1).clamp_min_(1e-13)  # smaller values would slow products as denormals
+
+
+def _normaliser(logits: Tensor, probabilities: Tensor) -> Tensor:
+    """`logits.logsumexp(1)`, without exponentiating again."""
+    return logits.amax(1) - probabilities.amax(1).log()
 
 
 def sum_losses(request: Tensors, local: Local) -> Reply:
-    points, head, softness = points_of(request, local), request["head"], float(request["softness"])
-    loss, sizes = head.new_zeros(1, dtype=torch.float64), head.new_zeros(len(head), dtype=torch.float64)
-    for block, columns in zip(
-        *(blocks(part, 8 * len(head)) for part in (points.labelled, points.columns)), strict=True
-    ):
-        logits = products(block, head)
-        loss += (_softmax(logits)[1] - logits.gather(1, columns[:, None])[:, 0]).double().sum()
-    for block in blocks(points.unlabelled, 8 * len(head)):
-        logits = products(block, head)
-        beliefs, normaliser = _softmax((logits + request["offsets"]).div_(softness))
-        loss += (_softmax(logits)[1] - softness * normaliser).double().sum()
-        sizes += beliefs.sum(0)
-    return Reply(sums={"loss": loss, "sizes": sizes})
+    head, softness = by_columns(request["head"]), float(request["softness"])
+
+    def sums(block: Points) -> Tensors:
+        logits, held = products(block.rows, head), len(block.columns)
+        sharpened = (logits[held:] + request["offsets"]).div_(softness)
+        beliefs = sharpened.softmax(1)
+        targets = logits.gather(1, block.columns[:, None])[:, 0], softness * _normaliser(sharpened, beliefs)
+        losses = _normaliser(logits, logits.softmax(1)) - torch.cat(targets)
+        return {"loss": losses.sum(0, keepdim=True, dtype=torch.float64), "sizes": beliefs.sum(0).double()}
+
+    return total_of(map(sums, points_of(request, local).blocks(8 * len(head))))
 
 
 def sum_gradients(request: Tensors, local: Local) -> Reply:
-    points, head, softness = points_of(request, local), request["head"], float(request["softness"])
-    gradient, prices = torch.zeros_like(head), request["prices"] / softness
-    for block, columns in zip(
-        *(blocks(part, 8 * len(head)) for part in (points.labelled, points.columns)), strict=True
-    ):
-        errors = _softmax(products(block, head))[0]
-        errors[torch.arange(len(block), device=block.device), columns] -= 1
-        gradient.addmm_(errors.T, block)
-    for block in blocks(points.unlabelled, 8 * len(head)):
-        logits = products(block, head)
-        beliefs = _softmax((logits + request["offsets"]).div_(softness))[0]
-        errors = _softmax(logits)[0].addcmul_(beliefs, prices - 1 - (beliefs @ prices)[:, None])
-        gradient.addmm_(errors.T, block)
-    return Reply(sums={"gradient": gradient})
+    head, softness = by_columns(request["head"]), float(request["softness"])
+    prices = request["prices"] / softness
+
+    def sums(block: Points) -> Tensors:
+        logits, held = products(block.rows, head), len(block.columns)
+        errors = _softmax(logits)
+        errors[torch.arange(held, device=errors.device), block.columns] -= 1
+        beliefs = _softmax(logits[held:].add_(request["offsets"]).div_(softness))
+        errors[held:].addcmul_(beliefs, prices - (1 + beliefs @ prices)[:, None])
+        return {"gradient": products(errors.T.contiguous(), block.rows.T)}
+
+    return total_of(map(sums, points_of(request, local).blocks(8 * len(head))))
 
 
 def centroid_head(groups: Groups, width: int) -> Tensor:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from fedcd.clustering.groups import group_counts, group_means, group_sums, products
+from fedcd.clustering.groups import added, group_counts, group_means, group_sums, products
 from fedcd.errors import InputError
 from fedcd.methods.base import Clients, Local, Reply, Samples, Stage, Step, Tensors
 
@@ -66,7 +66,7 @@ def row_blocks(local: Local) -> Iterator[Local]:
 def total_of(parts: Iterator[Tensors]) -> Reply:
     totals = next(parts)
     for part in parts:
-        totals = {name: total + part[name] for name, total in totals.items()}
+        totals = {name: added(total, part[name]) for name, total in totals.items()}
     return Reply(sums=totals)
 
 
@@ -155,7 +155,7 @@ class Moments:
 
 def _packed_second_moment(rows: Tensor) -> Tensor:
     width = rows.shape[1]
-    return (rows.T @ rows).flatten().index_select(0, _triangle(width, rows.device))
+    return products(rows.T.contiguous(), rows.T).flatten().index_select(0, _triangle(width, rows.device))
 
 
 @cache

@@ -44,11 +44,15 @@ def payload_bytes(content: RecordDict) -> int:
     )
 
 
-def without_empty_rows(sums: Arrays) -> Arrays:
+def without_empty_rows(sums: Tensors) -> Arrays:
     """Matrices lose their rows of zeros. A mask under `name#rows` says where the rest belong."""
     kept: Arrays = {}
-    for name, array in sums.items():
-        if array.ndim == 2 and not (filled := np.asarray(array.any(1))).all():
+    for name, tensor in sums.items():
+        if tensor.is_sparse:
+            tensor, filled = tensor.coalesce(), np.zeros(len(tensor), bool)
+            filled[tensor.indices()[0].numpy()] = True
+            kept[name + ROWS], array = filled, tensor.values().numpy()
+        elif (array := tensor.numpy(force=True)).ndim == 2 and not (filled := np.asarray(array.any(1))).all():
             kept[name + ROWS], array = filled, array[filled]
         kept[name] = array
     return kept
@@ -65,7 +69,7 @@ def full_shapes(sums: Arrays) -> dict[str, tuple[int, ...]]:
 def reply_content(reply: Reply, samples: int) -> RecordDict:
     content = RecordDict()
     if reply.sums:
-        content["sums"] = pack(without_empty_rows(to_arrays(reply.sums)))
+        content["sums"] = pack(without_empty_rows(reply.sums))
     if reply.weights:
         content["weights"] = pack(to_arrays(reply.weights))
         content["metrics"] = MetricRecord({"num-examples": samples})
