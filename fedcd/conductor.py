@@ -53,9 +53,7 @@ class Conductor:
             def grid() -> SimulationGrid:
                 """Started only when a trial has work left, and after its encoding."""
                 cuda = encoded.device.type == "cuda"
-                return stack.enter_context(
-                    simulation_grid(scenario.runtime, first.clients, len(first.rows), cuda)
-                )
+                return stack.enter_context(simulation_grid(scenario.runtime, first.clients, cuda))
 
             runners: dict[str, Callable[..., dict[str, Any]]] = {"": run_together}
             if scenario.clients.alone:

@@ -145,7 +145,7 @@ class Discoverer:
         cuda = encoded.device.type == "cuda"
         with (
             undone_on_failure(folder),
-            simulation_grid(self.scenario.runtime, split.clients, len(split.rows), cuda) as grid,
+            simulation_grid(self.scenario.runtime, split.clients, cuda) as grid,
         ):
             trial, finished = self.run(
                 grid, split, folder / TRIAL, "Discovering", events=folder / "tensorboard"

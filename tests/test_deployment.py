@@ -66,7 +66,7 @@ def written(folder, sites, **settings):
 def deploy(folder, configs, **settings):
     written(folder, len(configs), **settings)
     config = tomllib.loads((folder / "app/pyproject.toml").read_text())["tool"]["flwr"]["app"]["config"]
-    with simulation_grid(Runtime(backend="local", workers=1), len(configs), 0, False) as grid:
+    with simulation_grid(Runtime(backend="local", workers=1), len(configs), False) as grid:
         for node, node_config in enumerate(reversed(configs), 500):
             grid.contexts[node], grid.worker_of[node] = Context(1, node, node_config, RecordDict(), {}), 0
         grid.serve(server_app, config | {"out": str(folder / "deployed")})

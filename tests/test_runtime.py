@@ -59,7 +59,7 @@ def ask(grid, **order):
 def test_the_grid_keeps_order_and_state_through_errors_and_deaths(backend, tmp_path):
     clients, source = 300, Samples(torch.zeros(7, 1))
     partitions = [Partition(source, *[np.arange(client % 7)] * 6) for client in range(clients)]
-    with simulation_grid(Runtime(backend=backend), clients, 10**6, False, APP) as grid:
+    with simulation_grid(Runtime(backend=backend), clients, False, APP) as grid:
         grid.place(partitions)
         assert ask(grid) == [(client, 1) for client in range(clients)]
         assert "ValueError: no luck" in ask(grid, **{"raise": 3})[3]

@@ -24,6 +24,8 @@ CLUSTERING_WIDTH = 192
 FRAGMENT_ROUNDS = 5
 FRAGMENT_MARGIN = 0.2
 CATEGORY_MARGIN = 0.6
+FAINT = 0.4
+"""Shares fall with the sixth power across the margin, so its lowest part holds many that weigh nothing."""
 
 
 def narrowed(points: Tensor) -> Tensor:
@@ -129,7 +131,7 @@ def centroid_scorer(groups: Groups) -> Tensor:
 
 
 def memberships(points: Tensor, scorer: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Share each point among the groups that score within 1 of its best: (points, groups, shares).
+    """Share each point among the groups that score nearly as well as its best: (points, groups, shares).
 
     Hard assignment would let a rounding error move a whole sample, and later rounds would amplify
     that. These shares move continuously, yet leave most of a small client's rows at zero.
@@ -138,8 +140,8 @@ def memberships(points: Tensor, scorer: Tensor) -> tuple[Tensor, Tensor, Tensor]
     for block in blocks(points, len(scorer)):
         scores = products(normalize(block[:, : scorer.shape[1] - 1], dim=1), scorer[:, :-1], scorer[:, -1])
         floor = scores.amax(1, keepdim=True) - 1
-        rows, groups = true_cells(scores >= floor)
-        shares = (scores[rows, groups] - floor[rows, 0]).pow(6) + 1e-12
+        rows, groups = true_cells(scores >= floor + FAINT)
+        shares = (scores[rows, groups] - floor[rows, 0]).pow(6).sub_(FAINT**6).clamp_min_(1e-12)
         found.append((rows + start, groups, shares / group_sums(shares, rows, len(block))[rows]))
         start += len(block)
     rows, groups, shares = map(torch.cat, zip(*found, strict=True))

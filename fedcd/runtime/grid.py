@@ -23,8 +23,8 @@ from fedcd.scenario import Runtime
 
 CLIENT_APP = "fedcd.clients.app:app"
 FIRST_NODE = 100
-WINDOW_BYTES, LARGEST_WINDOW = 256 << 20, 128
-SAMPLES_WORTH_A_THREAD = 500
+WINDOW_BYTES, LARGEST_WINDOW = 16 << 20, 128
+FEW_CLIENTS = 32
 _one_simulation = threading.Lock()
 
 
@@ -136,7 +136,7 @@ def choose_backend(runtime: Runtime, clients: int, cuda: bool) -> str:
 
 @contextmanager
 def simulation_grid(
-    runtime: Runtime, clients: int, samples: int, cuda: bool, app_reference: str = CLIENT_APP
+    runtime: Runtime, clients: int, cuda: bool, app_reference: str = CLIENT_APP
 ) -> Iterator[SimulationGrid]:
     threads = threads_per_client(clients)
     with _one_simulation:  # Flower's identity and the partitions are process-wide
@@ -146,10 +146,10 @@ def simulation_grid(
 
             workers = RayWorkers(app_reference, runtime, clients, threads, usable_cpus(), cuda)
         else:
-            # On a card, and with many small clients, threads would only fight over the interpreter.
-            parallel = not cuda and (samples >= SAMPLES_WORTH_A_THREAD * clients or clients <= 32)
-            wanted = runtime.workers or (torch.get_num_threads() if parallel else 1)
-            workers = LocalWorkers(app_reference, min(clients, wanted), threads)
+            # On a card, threads would only fight over the interpreter.
+            wanted = runtime.workers or (1 if cuda else torch.get_num_threads())
+            sparing = not runtime.workers and clients > FEW_CLIENTS
+            workers = LocalWorkers(app_reference, min(clients, wanted), threads, sparing)
         try:
             yield SimulationGrid(workers)
         finally:
