@@ -21,10 +21,16 @@ import numpy as np
 import torch
 
 import fedcd
+from fedcd.data.dataset import Dataset
+from fedcd.encoders.encoded import Encoded
+from fedcd.encoders.hardware import choose_device
+from fedcd.encoders.settings import Encoder
 from fedcd.results.tables import COLUMNS, Entry, cell
 
 DINO = "vit_base_patch16_224.dino"
 SEEDS = [0, 1, 2]
+SMALL_PIXELS = {"data.classes": 20, "encoder.name": "vit_small_patch14_dinov2.lvd142m", "encoder.size": 112}
+"""Few and small enough for two cores to run every block at every step."""
 Job = tuple[Any, dict[str, Any]]
 """A scenario and its overrides."""
 
@@ -129,6 +135,15 @@ def synthetic(samples: int, classes: int, dimension: int = 768) -> tuple[np.ndar
     for block, labels in zip(x.split(10_000), y.split(10_000), strict=True):
         block.copy_(means[labels] + torch.randn(block.shape, generator=draws))
     return x.numpy(), y.numpy()
+
+
+def feature_file(path: Path, dataset: Dataset, encoder: Encoder) -> Path:
+    """The training samples' features, on which a trained method learns only a head."""
+    rows = np.flatnonzero(dataset.train)
+    features = Encoded(dataset, rows, encoder, choose_device()).features.numpy()
+    domain = {} if dataset.domain is None else {"domain": dataset.domain[rows]}
+    np.savez(path, x=features, y=dataset.labels[rows], classes=dataset.classes, **domain)
+    return path
 
 
 @contextmanager

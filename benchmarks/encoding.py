@@ -1,53 +1,82 @@
 """Encoding images
 
-DINO ViT-B/16 on 96 centre crops of the CUB sample, in batches of 8, against timm's own forward pass in bf16.
-The cosine is the mean against timm in fp32. Tally's All is over three seeds on the sample's first 20 classes,
-with the count given.
+DINO ViT-B/16 on centre crops of the CUB sample, in batches of 8, against timm's own forward pass in bf16: the
+median of five turns of 32 images each. A smaller `encoder.size` drops tokens, from 197 to 170. The cosine is the
+mean against timm in fp32. Tally's All is on the whole sample with the count given, over ten labelled draws.
 """
 
+import tempfile
+from collections.abc import Callable
 from copy import deepcopy
+from pathlib import Path
+from statistics import median
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from benchmarks.common import DINO, SEEDS, Finding, cells, seconds, simulate
+from benchmarks.common import DINO, Finding, cells, feature_file, seconds, simulate
 from fedcd.data import sources
+from fedcd.data.dataset import Dataset
 from fedcd.encoders.backbone import Backbone, Frozen
 from fedcd.encoders.crops import crops
 from fedcd.encoders.hardware import map_on_cores
+from fedcd.encoders.settings import Encoder
 from fedcd.folders import data_folder
 
-IMAGES = 96
+IMAGES, TURNS, DRAWS, CPU = 32, 5, 10, torch.device("cpu")
+ENCODERS = {
+    "fedcd": Encoder(name=DINO, precision="bf16"),
+    "`precision: int8`": Encoder(name=DINO, precision="int8"),
+    "`precision: int8, size: 208`": Encoder(name=DINO, precision="int8", size=208),
+}
 
 
-@torch.no_grad()
+def batches(dataset: Dataset, side: int) -> tuple[Tensor, ...]:
+    images = dataset.samples[::100][:IMAGES]
+    return torch.from_numpy(np.stack([crops(image, side, [None])[0] for image in images])).split(8)
+
+
+def by_timm(dataset: Dataset, dtype: torch.dtype) -> Callable[[], list[Tensor]]:
+    frozen, network = Frozen(Backbone(DINO), CPU), deepcopy(Backbone(DINO).network).to(dtype)
+    images = [(each.permute(0, 3, 1, 2) - frozen.mean) / frozen.deviation for each in batches(dataset, 224)]
+    return lambda: [network(each.to(dtype)).float() for each in images]
+
+
+def by_fedcd(dataset: Dataset, encoder: Encoder) -> Callable[[], list[Tensor]]:
+    backbone = Backbone(DINO, encoder.size, precision=encoder.precision)
+    frozen, pixels = Frozen(backbone, CPU), batches(dataset, backbone.side)
+    return lambda: list(map_on_cores(lambda each: frozen(each, [], features=True)[0]["features"], pixels))
+
+
+def accuracy(dataset: Dataset, encoder: Encoder) -> str:
+    known = [dataset.classes[label] for label in dataset.standard_known]
+    with tempfile.TemporaryDirectory() as folder:
+        data = {"source": str(feature_file(Path(folder, "cub.npz"), dataset, encoder)), "known": known}
+        runs = [
+            simulate(({"data": data, "categories": "given"}, {"data.draw": draw})) for draw in range(DRAWS)
+        ]
+    return cells([entry for entries in runs for entry in entries], "tally", "All")[0]
+
+
 def run() -> Finding:
-    paths, cpu = sources.load("cub", data_folder()).samples[::50][:IMAGES], torch.device("cpu")
-    batches = torch.from_numpy(np.stack([crops(path, 224, [None])[0] for path in paths])).split(8)
-    exact, stock = Frozen(Backbone(DINO), cpu), deepcopy(Backbone(DINO).network).bfloat16()
-
-    def normalised(pixels: torch.Tensor) -> torch.Tensor:
-        return (pixels.permute(0, 3, 1, 2) - exact.mean) / exact.deviation
-
-    def ours(precision: str):
-        frozen = Frozen(Backbone(DINO, precision=precision), cpu)
-        return lambda pixels: frozen(pixels, [], features=True)[0]["features"]
-
-    encoders = {
-        "timm": lambda pixels: stock(normalised(pixels).bfloat16()),
-        "bf16": ours("bf16"),
-        "int8": ours("int8"),
-    }
-    reference, rows, rates = exact.network(normalised(batches[0])), [], {}
-    for name, encode in encoders.items():
-        cosine = torch.cosine_similarity(encode(batches[0]).float(), reference).mean()
-        each = map if name == "timm" else map_on_cores
-        rates[name] = IMAGES / seconds(lambda encode=encode, each=each: list(each(encode, batches)))
-        rows.append([name, f"{rates[name]:.1f}", f"{rates[name] / rates['timm']:.2f}x", f"{cosine:.4f}", ""])
-    for row in rows[1:]:
-        settings = {"data.classes": 20, "methods": "tally", "encoder.precision": row[0], "seeds": SEEDS}
-        row[0], row[-1] = (
-            f"fedcd, `encoder.precision: {row[0]}`",
-            cells(simulate(("simgcd_cub", settings)), "tally", "All")[0],
+    dataset = sources.load("cub", data_folder())
+    scores = {"timm": ""} | {name: accuracy(dataset, encoder) for name, encoder in ENCODERS.items()}
+    with torch.no_grad():
+        exact, encoders = (
+            torch.cat(by_timm(dataset, torch.float32)()),
+            {"timm": by_timm(dataset, torch.bfloat16)},
         )
-    return Finding(["Encoder", "Images a second", "Speed-up", "Cosine", "Tally's All"], rows)
+        encoders |= {name: by_fedcd(dataset, encoder) for name, encoder in ENCODERS.items()}
+        cosines = {
+            name: torch.cosine_similarity(torch.cat(work()), exact).mean() for name, work in encoders.items()
+        }
+        turns = [{name: seconds(work) for name, work in encoders.items()} for _ in range(TURNS)]
+    rates = {name: IMAGES / median(turn[name] for turn in turns) for name in encoders}
+    return Finding(
+        ["Encoder", "Images a second", "Speed-up", "Cosine", "Tally's All"],
+        [
+            [name, f"{rate:.1f}", f"{rate / rates['timm']:.2f}x", f"{cosines[name]:.4f}", scores[name]]
+            for name, rate in rates.items()
+        ],
+    )

@@ -72,9 +72,3 @@ def run() -> Finding:
     return Finding(
         ["Protection", *COLUMNS], [[title, *cells(runs, "tally", *COLUMNS)] for title, runs in found.items()]
     )
-
-
-if __name__ == "__main__":
-    finding = run()
-    for row in (finding.header, ["---"] * len(finding.header), *finding.rows):
-        print(f"| {' | '.join(row)} |")

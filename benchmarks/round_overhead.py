@@ -36,7 +36,7 @@ def stock(clients: int) -> float:
 
 
 def ours(clients: int, backend: str) -> float:
-    with simulation_grid(Runtime(backend=backend), clients, 0, False, f"{empty_app.__file__}:app") as grid:
+    with simulation_grid(Runtime(backend=backend), clients, False, f"{empty_app.__file__}:app") as grid:
         grid.place([Partition(Samples(torch.zeros(0, 1)), *[np.arange(0)] * 6)] * clients)
         return empty_app.round_seconds(grid, clients)
 

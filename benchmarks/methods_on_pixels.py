@@ -1,0 +1,39 @@
+"""Methods on pixels
+
+The methods that leave the fast path, and those that lean most on image augmentation, on the CUB sample's first
+20 classes with DINOv2 ViT-S/14 at 112 pixels. One seed, the count given, a 512-wide head, and the rounds shown.
+"""
+
+from typing import Any
+
+from benchmarks.common import SMALL_PIXELS, Finding, Job, cells, simulate_all
+
+SHOWN = "All", "Old", "New", "cACC", "Seconds"
+CORRUPTED = {"data.corruptions": "all", "data.labelled_domain": "clean"}
+TASKS: dict[str, tuple[list[dict[str, Any]], dict[str, Any]]] = {
+    "GCD": (
+        [{"name": "selex", "rounds": 15}, {"name": "cms", "rounds": 60}, {"name": "gcd", "rounds": 60}],
+        {},
+    ),
+    "Five clients": ([{"name": "agcl", "rounds": 60}], {"clients.count": 5}),
+    "Three stages": ([{"name": "promptccd", "rounds": 8}], {"stages.count": 3}),
+    "Half corrupted": ([{"name": "hilo", "rounds": 20}, {"name": "simgcd", "rounds": 20}], CORRUPTED),
+}
+
+
+def job(methods: list[dict[str, Any]], settings: dict[str, Any]) -> Job:
+    chosen = ["tally", *(method | {"width": 512} for method in methods)]
+    return {"data": {"source": "cub"}, "methods": chosen, "categories": "given"}, SMALL_PIXELS | settings
+
+
+def run() -> Finding:
+    rows = []
+    for (title, (methods, _)), entries in zip(
+        TASKS.items(), simulate_all([job(*task) for task in TASKS.values()]), strict=True
+    ):
+        rounds = {method["name"]: str(method["rounds"]) for method in methods}
+        for place, name in enumerate(entry["method"] for entry in entries):
+            rows.append(
+                [title * (place == 0), f"`{name}`", rounds.get(name, "-"), *cells(entries, name, *SHOWN)]
+            )
+    return Finding(["Setting", "Method", "Rounds", *SHOWN], rows)
