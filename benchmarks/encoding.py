@@ -1,8 +1,9 @@
 """Encoding images
 
 DINO ViT-B/16 on centre crops of the CUB sample, in batches of 8, against timm's own forward pass in bf16: the
-median of five turns of 32 images each. A smaller `encoder.size` drops tokens, from 197 to 170. The cosine is the
-mean against timm in fp32. Tally's All is on the whole sample with the count given, over ten labelled draws.
+median of five turns of 32 images each. A smaller `encoder.size` drops tokens, from 197 to 170. The cosine is
+the mean against timm in fp32. Tally's All is on the whole sample with the count given, over ten labelled
+draws.
 """
 
 import tempfile

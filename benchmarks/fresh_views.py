@@ -1,8 +1,8 @@
 """The bank against fresh views
 
 SimGCD for 32 epochs on the CUB sample's first 20 classes, over three seeds, with a 512-wide head. Fresh views
-cost a pass through the network each, so this uses DINOv2 ViT-S/14 at 112 pixels. Each view of the bank is used
-about eight times.
+cost a pass through the network each, so this uses DINOv2 ViT-S/14 at 112 pixels. Each view of the bank is
+used about eight times.
 """
 
 from benchmarks.common import SEEDS, SMALL_PIXELS, Finding, cells, simulate_all

@@ -1,7 +1,8 @@
 """Methods on pixels
 
-The methods that leave the fast path, and those that lean most on image augmentation, on the CUB sample's first
-20 classes with DINOv2 ViT-S/14 at 112 pixels. One seed, the count given, a 512-wide head, and the rounds shown.
+The methods that leave the fast path, and those that lean most on image augmentation, on the CUB sample's
+first 20 classes with DINOv2 ViT-S/14 at 112 pixels. One seed, the count given, a 512-wide head, and the
+rounds shown.
 """
 
 from typing import Any
