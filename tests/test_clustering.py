@@ -7,14 +7,15 @@ from scipy.sparse.csgraph import connected_components
 from sklearn.cluster import KMeans
 
 import fedcd
-from fedcd.clustering.counting import ESTIMATORS
+from fedcd.clustering.counting import ESTIMATORS, Fragments, by_split_merge
 from fedcd.clustering.finch import components, finch
-from fedcd.clustering.groups import products
+from fedcd.clustering.groups import added, by_columns, group_sums, products, sent_sums
 from fedcd.clustering.kmeans import lloyd, semi_supervised_kmeans
 from fedcd.clustering.mixtures import fit_groups, log_densities
 from fedcd.methods.base import Samples, Stage
 from fedcd.methods.direct import fit_stage
 from fedcd.methods.kmeans import KMeans as FederatedKMeans
+from fedcd.runtime.wire import without_empty_rows
 
 
 def seeded(seed=0):
@@ -25,7 +26,10 @@ def test_large_products_equal_plain_ones():
     rows, others, offset = (
         torch.randn(*shape, generator=seeded()) for shape in ((3000, 200), (150, 200), (150,))
     )
-    torch.testing.assert_close(products(rows, others, offset), rows @ others.T + offset, atol=1e-3, rtol=1e-4)
+    for stored in (others, by_columns(others)):
+        torch.testing.assert_close(
+            products(rows, stored, offset), rows @ others.T + offset, atol=1e-3, rtol=1e-4
+        )
 
 
 def test_finch_on_a_line():
@@ -86,3 +90,27 @@ def test_each_estimator_counts_clear_classes(estimator):
         FederatedKMeans(count=estimator), {}, Stage(0, 0, 6, None, 32), Samples(torch.tensor(x)), labels
     )
     assert 10 <= len(state["centres"]) <= 15
+
+
+def test_a_known_class_without_a_fragment_does_not_make_every_split_free():
+    x, y = map(torch.tensor, blobs(classes=8, each=6, dimension=32))
+    anchors = torch.stack([x[y == label].mean(0) for label in (0, 1, 2, 3, 3)])  # the last one wins nothing
+    labelled = torch.cat([y[:, None] == torch.arange(4), torch.zeros(48, 1)], 1)
+    fragments = Fragments(x, torch.full((48,), 4.0), torch.zeros(48), labelled, anchors)
+    assert 8 <= by_split_merge(fragments, seeded()) <= 10
+
+
+@pytest.mark.parametrize(("size", "count"), [(0, 0), (0, 3), (5, 200), (60, 7)])
+def test_sent_sums_are_group_sums_however_they_are_stored(size, count):
+    values, weights = torch.randn(size, 4, generator=seeded()), torch.rand(2 * size, generator=seeded(1))
+    rows, groups = torch.arange(size).repeat(2), torch.randint(max(count, 1), (2 * size,), generator=seeded())
+    sent, expected = (
+        sent_sums(values, groups, count, rows, weights),
+        group_sums(values[rows] * weights[:, None], groups, count),
+    )
+    assert sent.is_sparse == (count > 4 * size)
+    torch.testing.assert_close(sent.to_dense(), expected)
+    torch.testing.assert_close(added(sent, expected), 2 * expected)
+    by_name = without_empty_rows({"sums": sent})
+    assert by_name.keys() == without_empty_rows({"sums": expected}).keys()
+    np.testing.assert_allclose(by_name["sums"], expected[expected.any(1)], atol=1e-5)

@@ -114,7 +114,8 @@ def by_split_merge(fragments: Fragments, generator: torch.Generator) -> int:
     )
     groups, count = found.groups, 2 * held
     means, sizes, _ = fragments.grouped(groups, count)
-    threshold = merge_costs(means[:held], sizes[:held]).amin(1).median() / 2
+    filled = sizes[:held].nonzero()[:, 0]  # an empty category would merge with any other for nothing
+    threshold = merge_costs(means[filled], sizes[filled]).amin(1).median() / 2
     for _ in range(8):
         means, sizes, _ = fragments.grouped(groups, count)
         means = torch.cat([fragments.anchors, means[held:][sizes[held:] > 0]])
