@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from fedcd.clustering.groups import group_sums
+from fedcd.clustering.groups import best_columns, group_sums, products
 
 TABLE_ENTRIES = 1 << 21
 
@@ -93,12 +93,15 @@ def _cheapest_partners(centres: Tensor, counts: Tensor, rows: Tensor, anchored: 
     """The cost and the other side of the cheapest merge open to each of `rows`."""
     squares, inverse = centres.square().sum(1), counts.reciprocal()
     costs, partners = [], []
-    for block in rows.split(max(128, TABLE_ENTRIES // len(centres))):
-        table = torch.addmm(squares, centres[block], centres.T, alpha=-2).add_(squares[block, None])
-        table.div_(inverse[block, None] + inverse)
-        table[torch.arange(len(block), device=block.device), block] = torch.inf
-        table[block < anchored, :anchored] = torch.inf
-        cost, partner = table.min(1)
-        costs.append(cost.clamp_min(0))
+    for block in rows.split(max(256, TABLE_ENTRIES // len(centres))):
+        table = products(-2 * centres[block], centres, squares).add_(squares[block, None])
+        gains, places = (
+            table.div_(-inverse[block, None] - inverse),
+            torch.arange(len(block), device=block.device),
+        )
+        gains[places, block] = -torch.inf
+        gains[block < anchored, :anchored] = -torch.inf
+        partner = best_columns(gains)
+        costs.append(gains[places, partner].neg().clamp_min(0))
         partners.append(partner)
     return torch.cat(costs), torch.cat(partners)
