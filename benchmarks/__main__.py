@@ -23,6 +23,7 @@ PAGES = {
         "end_to_end",
         "view_bank",
         "fresh_views",
+        "bank_size",
         "encoding",
         "federation",
         "round_overhead",

@@ -5,9 +5,13 @@ On CIFAR-100's 50,000 unit-length training features.
 - k-means: 100 clusters, two starts of 20 iterations each, with the standard 20,000 labels for fedcd.
 - The count: GCD's Brent search between 80 and 1,000 over scikit-learn's KMeans (one start, at most 20
   iterations), against the `kmeans` method's whole run with each estimator. The true count is 100.
-- Ward and FINCH: on the first 10,000 points against SciPy's Ward, whose table of distances grows with the
-  square of that (10 GB at 50,000), and then alone on all of them.
+- Ward and FINCH: on the first 25,000 points against SciPy's Ward, and then alone on all of them, for which
+  SciPy would need 20 GB. Memory is what a call adds to the process at its peak.
 """
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -29,15 +33,16 @@ from fedcd.methods.base import Samples, Stage
 from fedcd.methods.direct import fit_stage
 from fedcd.methods.kmeans import KMeans as FederatedKMeans
 
-SCIPY_POINTS = 10_000
+SCIPY_POINTS = 25_000
 
 
-def row(task: str, baseline: float | None, ours: float) -> list[str]:
+def row(task: str, baseline: float | None, ours: float, memory: tuple[str, str] = ("", "")) -> list[str]:
     return [
         task,
         f"{baseline:.1f}" if baseline else "",
         f"{ours:.1f}",
         f"{baseline / ours:.1f}x" if baseline else "",
+        *memory,
     ]
 
 
@@ -66,6 +71,29 @@ def counting_rows(points: torch.Tensor, labels: torch.Tensor) -> list[list[str]]
     return rows
 
 
+def measured(work: Callable[[], Any]) -> tuple[float, str]:
+    """Seconds and gigabytes. Linux only, since it reads memory from /proc."""
+
+    def peak() -> int:
+        return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before = peak()
+    return seconds(work), f"{(peak() - before) / 1e9:.1f}"
+
+
+def tree_rows(points: torch.Tensor) -> list[list[str]]:
+    stock = measured(lambda: ward(points.numpy())) if len(points) <= SCIPY_POINTS else (None, "")
+    ours = {
+        "Ward": measured(lambda: ward_merges(points, torch.ones(len(points)))),
+        "FINCH": measured(lambda: finch(points)),
+    }
+    return [
+        row(f"{name}, {len(points):,} points", stock[0], took, (stock[1], memory))
+        for name, (took, memory) in ours.items()
+    ]
+
+
 def run() -> Finding:
     dataset = sources.load("cifar100_dino", data_folder())
     split = make_split(dataset, Data(source=""), None, Dealing(), 0)
@@ -77,14 +105,5 @@ def run() -> Finding:
     stock = seconds(lambda: KMeans(100, n_init=2, max_iter=20, tol=0, random_state=0).fit(points.numpy()))
     rows = [row("k-means", stock, seconds(lambda: semi_supervised_kmeans(points, labels, 100, draws, 2, 20)))]
     rows += counting_rows(points, labels)
-    for part in (points[:SCIPY_POINTS], points):
-        stock = seconds(lambda part=part: ward(part.numpy())) if len(part) == SCIPY_POINTS else None
-        rows.append(
-            row(
-                f"Ward, {len(part):,} points",
-                stock,
-                seconds(lambda part=part: ward_merges(part, torch.ones(len(part)))),
-            )
-        )
-        rows.append(row(f"FINCH, {len(part):,} points", stock, seconds(lambda part=part: finch(part))))
-    return Finding(["Task", "Baseline, s", "fedcd, s", "Speed-up"], rows)
+    rows += tree_rows(points[:SCIPY_POINTS]) + tree_rows(points)
+    return Finding(["Task", "Baseline, s", "fedcd, s", "Speed-up", "Baseline, GB", "fedcd, GB"], rows)

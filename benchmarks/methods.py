@@ -15,12 +15,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from benchmarks.common import Finding, Job, cells, simulate_all
+from benchmarks.common import Finding, Job, cells, feature_file, simulate_all
 from fedcd.data import sources
-from fedcd.encoders.encoded import Encoded
-from fedcd.encoders.hardware import choose_device
 from fedcd.encoders.settings import Encoder
 from fedcd.folders import data_folder
 from fedcd.plugins import build_method
@@ -37,15 +33,9 @@ def job(source: Any, names: str, settings: dict[str, Any], rounds: int = 40) -> 
     return {"data": {"source": source}, "methods": methods, "categories": "given"}, settings
 
 
-def office_features(path: Path) -> Path:
-    dataset = sources.load(data_folder() / "office_caltech", data_folder(), domain_folders=True)
-    features = Encoded(dataset, np.arange(len(dataset)), Encoder(), choose_device()).features
-    np.savez(path, x=features.numpy(), y=dataset.labels, domain=dataset.domain)
-    return path
-
-
 def jobs(folder: Path) -> dict[str, Job]:
-    cub, office = "cub_sample_dino", office_features(folder / "office.npz")
+    offices = sources.load(data_folder() / "office_caltech", data_folder(), domain_folders=True)
+    cub, office = "cub_sample_dino", feature_file(folder / "office.npz", offices, Encoder())
     estimators = ("silhouette", "ward", "brent", "split_merge", "finch")
     counters = [{"name": "kmeans", "label": f"kmeans by {name}", "count": name} for name in estimators]
     names = {"naming.vocabulary": sources.load("cub", data_folder()).classes, "data.classes": 20}

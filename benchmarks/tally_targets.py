@@ -1,13 +1,13 @@
 """Tally
 
-Defaults, five clients at beta 0.2, three seeds, with the `kmeans` baseline's All beside it. The staged
-rows are the survey's Table A3, where All is the method's own accuracy. Upload is the largest client's.
+Defaults, five clients at beta 0.2, three seeds, with the `kmeans` baseline's All beside it. The staged rows
+are the survey's Table A3, where All is the method's own accuracy. The best published cACC there is 64.2.
+Upload is the largest client's.
 """
 
 from benchmarks.common import SEEDS, Finding, cells, simulate_all
 
 TASKS = [
-    ("cifar100_dino", False, "given"),
     ("cifar100_dino", False, "estimate"),
     ("cub_sample_dino", False, "given"),
     ("cub_sample_dino", False, "estimate"),
