@@ -94,7 +94,7 @@ def test_each_estimator_counts_clear_classes(estimator):
 
 def test_a_known_class_without_a_fragment_does_not_make_every_split_free():
     x, y = map(torch.tensor, blobs(classes=8, each=6, dimension=32))
-    anchors = torch.stack([x[y == label].mean(0) for label in (0, 1, 2, 3, 3)])  # the last one wins nothing
+    anchors = torch.stack([*(x[y == label].mean(0) for label in range(4)), torch.full((32,), 100.0)])
     labelled = torch.cat([y[:, None] == torch.arange(4), torch.zeros(48, 1)], 1)
     fragments = Fragments(x, torch.full((48,), 4.0), torch.zeros(48), labelled, anchors)
     assert 8 <= by_split_merge(fragments, seeded()) <= 10
