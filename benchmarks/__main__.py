@@ -33,6 +33,7 @@ PAGES = {
     ],
     "accuracy": [
         "published",
+        "cifar10",
         "tally_targets",
         "heterogeneity",
         "tally_ablation",

@@ -23,7 +23,7 @@ import torch
 import fedcd
 from fedcd.data.dataset import Dataset
 from fedcd.encoders.encoded import Encoded
-from fedcd.encoders.hardware import choose_device
+from fedcd.encoders.hardware import choose_device, has_fast_bf16
 from fedcd.encoders.settings import Encoder
 from fedcd.results.tables import COLUMNS, Entry, cell
 
@@ -46,7 +46,8 @@ def hardware() -> str:
         return torch.cuda.get_device_name()
     lines = Path("/proc/cpuinfo").read_text().splitlines() if Path("/proc/cpuinfo").exists() else []
     name = next((line.split(":")[1].strip() for line in lines if "model name" in line), platform.machine())
-    return f"{torch.get_num_threads()} core{'s' * (torch.get_num_threads() > 1)} of {name}"
+    cores, bf16 = torch.get_num_threads(), has_fast_bf16(torch.device("cpu"))
+    return f"{cores} core{'s' * (cores > 1)} of {name} {'with' if bf16 else 'without'} bf16"
 
 
 def seconds(work: Callable[[], Any], repeats: int = 1, warm: bool = False) -> float:
@@ -137,9 +138,9 @@ def synthetic(samples: int, classes: int, dimension: int = 768) -> tuple[np.ndar
     return x.numpy(), y.numpy()
 
 
-def feature_file(path: Path, dataset: Dataset, encoder: Encoder) -> Path:
-    """The training samples' features, on which a trained method learns only a head."""
-    rows = np.flatnonzero(dataset.train)
+def feature_file(path: Path, dataset: Dataset, encoder: Encoder, chosen: Any = True) -> Path:
+    """The features of the `chosen` training samples, on which a trained method learns only a head."""
+    rows = np.flatnonzero(dataset.train & chosen)
     features = Encoded(dataset, rows, encoder, choose_device()).features.numpy()
     domain = {} if dataset.domain is None else {"domain": dataset.domain[rows]}
     np.savez(path, x=features, y=dataset.labels[rows], classes=dataset.classes, **domain)

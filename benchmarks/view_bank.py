@@ -16,8 +16,7 @@ SHORT = {"name": "simgcd", "rounds": 50, "epochs": 4, "width": 512}
 def jobs() -> dict[str, Job]:
     curve = {"data.classes": 20, "methods": [SHORT], "seeds": SEEDS}
     found = {f"{views}": ("simgcd_cub", curve | {"encoder.views": views}) for views in SIZES}
-    compact = ("simgcd_cub", curve | {"encoder.views": 8, "encoder.bank": "compact"})
-    return found | {"8, compact": compact, "8, whole sample": ("simgcd_cub", {})}
+    return found | {"8, whole sample": ("simgcd_cub", {})}
 
 
 def run() -> Finding:
