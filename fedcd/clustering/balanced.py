@@ -10,10 +10,14 @@ from fedcd.clustering.groups import group_counts, group_means, group_sums
 from fedcd.clustering.kmeans import lloyd, plus_plus, squared_distances
 
 
-def sinkhorn(scores: Tensor, shares: Tensor, iterations: int = 3) -> Tensor:
-    """Soft assignments of rows to columns, whose column totals approach the proportions `shares`."""
+def sinkhorn(scores: Tensor, shares: Tensor, iterations: int = 3, ignored: Tensor | None = None) -> Tensor:
+    """Soft assignments of rows to columns, whose column totals approach the proportions `shares`.
+
+    Rows that are `ignored` do not count towards those totals.
+    """
     logs, wanted = scores.detach(), shares.clamp_min(1e-12).log()
     for _ in range(iterations):
+        logs = logs if ignored is None else logs.masked_fill(ignored.unsqueeze(1), -1e4)
         logs = (logs.log_softmax(-2) + wanted).log_softmax(-1)
     return logs.exp()
 

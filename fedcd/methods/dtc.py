@@ -32,6 +32,11 @@ def sharpened(probabilities: Tensor, frequencies: Tensor) -> Tensor:
     return normalize(probabilities.square() / frequencies.clamp_min(1e-6), p=1, dim=1, eps=1e-30)
 
 
+def cluster_logits(weights: Tensors, embedded: Tensor) -> Tensor:
+    reduced = linear(SCALE * embedded, weights["clusters.reduction"])
+    return student_logits(reduced, weights["clusters.centres"])
+
+
 def second_moment(request: Tensors, local: Local) -> Reply:
     points = local.samples.features
     return Reply(
@@ -71,7 +76,7 @@ class DTC(Classifier):
         return {"targets": with_labels(targets, local.labels), "counts": counts}
 
     def discovery_loss(self, features: Tensor, batch: Batch, lesson: Lesson) -> Tensor:
-        logits = self.head_logits(dict(lesson.net.named_parameters()), normalize(features, dim=1))
+        logits = cluster_logits(dict(lesson.net.named_parameters()), normalize(features, dim=1))
         divergence = kl_div(logits.log_softmax(1), lesson.notes["targets"][batch.rows], reduction="batchmean")
         weight = self.consistency_weight * ramp_up(discovery_progress(lesson) / RAMP_SHARE)
         return divergence + weight * view_consistency(logits.softmax(1))
@@ -90,5 +95,4 @@ class DTC(Classifier):
     def head_logits(self, weights: Tensors, embedded: Tensor) -> Tensor:
         if not weights["clusters.centres"].any():  # until discovery starts
             return super().head_logits(weights, embedded)
-        reduced = linear(SCALE * embedded, weights["clusters.reduction"])
-        return student_logits(reduced, weights["clusters.centres"])
+        return cluster_logits(weights, embedded)

@@ -27,9 +27,8 @@ SINKHORN_TEMPERATURE, PROJECTION = 0.05, 256
 def swapped_prediction(similarities: Tensor, labels: Tensor, shares: Tensor) -> Tensor:
     """Each head's loss, for cosines shaped heads x rows x columns."""
     scores = similarities.detach().unflatten(1, (2, -1)) / SINKHORN_TEMPERATURE
-    free = labels[: len(labels) // 2] < 0
-    scores[:, :, free] = sinkhorn(scores[:, :, free], shares)
-    targets = with_labels(scores.flip(1).flatten(1, 2), other_view(labels))
+    assigned = sinkhorn(scores, shares, ignored=labels[: len(labels) // 2] >= 0)
+    targets = with_labels(assigned.flip(1).flatten(1, 2), other_view(labels))
     return -(targets * (similarities / TEMPERATURE).log_softmax(2)).sum(2).mean(1)
 
 
