@@ -11,9 +11,10 @@ from timm.models.vision_transformer import VisionTransformer
 from fedcd.encoders import shelf
 from fedcd.encoders.backbone import Backbone, Frozen, cut_tail
 from fedcd.encoders.compact import compact
+from fedcd.encoders.cpu_blocks import IntegerLinear
 from fedcd.encoders.crops import crops
 from fedcd.encoders.folded import FoldedBlock, PlainBlocks
-from fedcd.encoders.hardware import has_fast_bf16
+from fedcd.encoders.hardware import WEIGHT_BITS, choose_precision, has_fast_bf16
 from fedcd.encoders.images import ImageEncoder
 from fedcd.encoders.inventory import clear_shelves, describe_shelves
 from fedcd.errors import InputError
@@ -110,14 +111,23 @@ def test_a_compact_view_is_a_quarter_of_the_size_and_close():
     assert 4 * sum(tensor.nbytes for tensor in small.values()) <= exact["tokens"].nbytes
 
 
-@pytest.mark.skipif(not has_fast_bf16(CPU), reason="needs a CPU with bf16")
-@pytest.mark.parametrize(("precision", "tolerance"), [("bf16", 0.02), ("int8", 0.06)])
+@pytest.mark.parametrize(("precision", "tolerance"), [("bf16", 0.02), ("int8", 0.06), ("int7", 0.06)])
 def test_reduced_precision_stays_close_and_no_image_affects_another(precision, tolerance):
+    if not (torch.cpu._is_avx2_supported() if precision == "int7" else has_fast_bf16(CPU)):
+        pytest.skip("this CPU lacks the instructions")
     pixels = torch.randint(256, (3, 32, 32, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
     exact, reduced = (Frozen(Backbone("test_vit", 32, "random", each), CPU) for each in ("fp32", precision))
     found = reduced(pixels, [], features=True)[0]["features"]
     assert 0 < relative(found, exact(pixels, [], features=True)[0]["features"]) < tolerance
     assert relative(reduced(pixels[:1], [], features=True)[0]["features"], found[:1]) < 0.005
+
+
+@pytest.mark.skipif(not torch.cpu._is_avx2_supported(), reason="needs an x86 CPU")
+def test_integer_sums_do_not_saturate_on_this_cpu():
+    layer, inputs = torch.nn.Linear(64, 16, bias=False), torch.ones(1, 4, 64)
+    torch.nn.init.ones_(layer.weight)
+    integer = IntegerLinear(layer, False, WEIGHT_BITS[choose_precision("int8", CPU)])
+    assert integer(inputs) == pytest.approx(torch.full((1, 4, 16), 64.0), rel=0.01)
 
 
 def test_the_centre_crop_is_the_published_one(tmp_path):

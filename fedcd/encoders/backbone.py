@@ -13,7 +13,7 @@ from torch import Tensor
 from fedcd.encoders.compact import compact
 from fedcd.encoders.cpu_blocks import rearrange
 from fedcd.encoders.folded import FoldedBlock, PlainBlocks, Tokens, can_fold
-from fedcd.encoders.hardware import has_fast_bf16
+from fedcd.encoders.hardware import WEIGHT_BITS, float_type, has_fast_bf16
 from fedcd.errors import InputError, RunError, unknown
 
 RANDOM_WEIGHTS = "random"
@@ -111,7 +111,7 @@ class Frozen:
     """A backbone on its device and in its precision, turning bytes of pixels into what is cached."""
 
     def __init__(self, backbone: Backbone, device: torch.device) -> None:
-        self.dtype = torch.float32 if backbone.precision == "fp32" else torch.bfloat16
+        self.dtype = float_type(backbone.precision)
         self.device, self.depth = device, backbone.depth
         self.batch = 128 if device.type == "cuda" else 8
         self.network = deepcopy(backbone.network).to(device, self.dtype)
@@ -120,10 +120,12 @@ class Frozen:
             for name in ("mean", "std")
         )
         self.last = cut_tail(self.network, 1) if self.depth else None
-        if self.depth and self.dtype == torch.bfloat16 and device.type == "cpu" and has_fast_bf16(device):
+        bits = WEIGHT_BITS.get(backbone.precision)
+        packed = backbone.precision == "bf16" and has_fast_bf16(device)
+        if self.depth and device.type == "cpu" and (bits or packed):
             rows = self.batch * self.network.patch_embed.num_patches
             for block in self.network.blocks[:-1]:
-                rearrange(block, backbone.precision == "int8", rows)
+                rearrange(block, bits, rows)
 
     @torch.no_grad()
     def __call__(

@@ -28,13 +28,13 @@ class PackedLinear(nn.Module):
         return torch.ops.mkldnn._linear_pointwise(inputs, self.packed, self.bias, *self.activation)
 
 
-class EightBitLinear(nn.Module):
+class IntegerLinear(nn.Module):
     """Weights rounded once per output channel, and inputs per image, so that no image affects another."""
 
-    def __init__(self, layer: nn.Linear, gelu: bool, rows: int) -> None:
+    def __init__(self, layer: nn.Linear, gelu: bool, bits: int) -> None:
         super().__init__()
         weight = layer.weight.detach().float()
-        steps = weight.abs().amax(1).clamp_min(1e-12) / 127
+        steps = weight.abs().amax(1).clamp_min(1e-12) / (2 ** (bits - 1) - 1)
         packed = torch.ops.onednn.qlinear_prepack((weight / steps.unsqueeze(1)).round().to(torch.int8), None)
         bias = None if layer.bias is None else layer.bias.detach().float()
         self.fixed = (
@@ -44,7 +44,7 @@ class EightBitLinear(nn.Module):
             bias,
             1.0,
             0,
-            torch.bfloat16,
+            layer.weight.dtype,
             *activation(gelu),
         )
 
@@ -55,8 +55,7 @@ class EightBitLinear(nn.Module):
         low, high = map(float, torch.aminmax(tokens))
         step = max(max(high, 0) - min(low, 0), 1e-6) / 254
         zero = round(max(-low, 0) / step)
-        levels = tokens.float()
-        torch.add(torch.tensor([zero + 0.5]), levels, alpha=1 / step, out=levels)
+        levels = torch.add(torch.tensor([zero + 0.5]), tokens.float(), alpha=1 / step)
         rounded = levels.to(torch.int16).to(torch.uint8)  # the direct conversion is not vectorised
         return torch.ops.onednn.qlinear_pointwise(rounded, step, zero, *self.fixed)
 
@@ -80,11 +79,10 @@ class ImageAttention(nn.Module):
         return self.proj(mixed.flatten(2))
 
 
-def rearrange(block: Any, eight_bit: bool, rows: int) -> None:
-    """Change a bf16 block in place. `rows` is the usual number of tokens in a batch."""
+def rearrange(block: Any, bits: int | None, rows: int) -> None:
+    """Change a block in place, to integers if `bits` is given. A batch usually has `rows` tokens."""
     if not is_ordinary(block):
         return
-    linear = EightBitLinear if eight_bit else PackedLinear
     block.attn = ImageAttention(block.attn)
     fused = (
         type(block.mlp).__name__ == "Mlp"
@@ -93,6 +91,9 @@ def rearrange(block: Any, eight_bit: bool, rows: int) -> None:
     )
     for holder, name in ((block.attn, "qkv"), (block.attn, "proj"), (block.mlp, "fc1"), (block.mlp, "fc2")):
         if isinstance(layer := getattr(holder, name, None), nn.Linear):
-            setattr(holder, name, linear(layer, fused and name == "fc1", rows))
+            gelu = fused and name == "fc1"
+            setattr(
+                holder, name, IntegerLinear(layer, gelu, bits) if bits else PackedLinear(layer, gelu, rows)
+            )
     if fused:
         block.mlp.act = nn.Identity()

@@ -11,6 +11,7 @@ from fedcd.errors import InputError
 
 T = TypeVar("T")
 R = TypeVar("R")
+WEIGHT_BITS = {"int8": 8, "int7": 7}
 
 
 def choose_device(name: str = "auto") -> torch.device:
@@ -26,11 +27,17 @@ def has_fast_bf16(device: torch.device) -> bool:
 
 
 def choose_precision(name: str, device: torch.device) -> str:
-    if name == "int8" and (device.type != "cpu" or not has_fast_bf16(device)):
-        raise InputError("encoder.precision 'int8' is for CPUs with AVX-512 bf16; use 'auto' here")
-    if name != "auto":
-        return name
-    return "bf16" if has_fast_bf16(device) else "fp32"
+    """`int8` becomes `int7` on a CPU without bf16, where sums of 8-bit products may saturate."""
+    if name == "int8" and (device.type != "cpu" or not torch.cpu._is_avx2_supported()):
+        raise InputError("encoder.precision 'int8' is for x86 CPUs with AVX2; use 'auto' here")
+    if has_fast_bf16(device):
+        return "bf16" if name == "auto" else name
+    return {"auto": "fp32", "int8": "int7"}.get(name, name)
+
+
+def float_type(precision: str) -> torch.dtype:
+    """What training, and all that lies between integer layers, is computed in."""
+    return torch.bfloat16 if precision in ("bf16", "int8") else torch.float32
 
 
 def use_threads(count: int) -> None:

@@ -24,7 +24,7 @@ class Encoder(Section):
     bank: Literal["exact", "compact"] = "exact"
     """`compact` keeps a quarter of the bytes of each view."""
     precision: Literal["auto", "fp32", "bf16", "int8"] = "auto"
-    """`auto` is bf16 where the hardware has it. `int8` encodes faster on such CPUs, and trains in bf16."""
+    """`auto` is bf16 where the hardware has it. `int8` encodes faster on x86 CPUs, and trains as `auto`."""
 
     def name_for(self, kind: str) -> str | None:
         """Features need no encoder."""

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import linear, normalize
 
 from fedcd.encoders.folded import Tokens
+from fedcd.encoders.hardware import float_type
 from fedcd.methods.base import Tensors
 
 
@@ -16,7 +17,7 @@ class Mixed(nn.Module):
 
     def __init__(self, inner: nn.Module, precision: str) -> None:
         super().__init__()
-        self.inner, self.reduced = inner, precision != "fp32"
+        self.inner, self.reduced = inner, float_type(precision) == torch.bfloat16
 
     def forward(self, inputs: Any) -> Tensor:
         device = next(self.parameters()).device.type
