@@ -1,8 +1,8 @@
 """Methods on pixels
 
 The methods that leave the fast path, and those that lean most on image augmentation, on the CUB sample's
-first 20 classes with DINOv2 ViT-S/14 at 112 pixels. One seed, the count given, a 512-wide head, and the
-rounds shown.
+first 20 classes with DINOv2 ViT-S/14 at 112 pixels. One seed, the count given, four views, a 512-wide head,
+batches of 64, and the rounds shown.
 """
 
 from typing import Any
@@ -13,18 +13,20 @@ SHOWN = "All", "Old", "New", "cACC", "Seconds"
 CORRUPTED = {"data.corruptions": "all", "data.labelled_domain": "clean"}
 TASKS: dict[str, tuple[list[dict[str, Any]], dict[str, Any]]] = {
     "GCD": (
-        [{"name": "selex", "rounds": 15}, {"name": "cms", "rounds": 60}, {"name": "gcd", "rounds": 60}],
+        [{"name": "selex", "rounds": 10}, {"name": "cms", "rounds": 40}, {"name": "gcd", "rounds": 40}],
         {},
     ),
-    "Five clients": ([{"name": "agcl", "rounds": 60}], {"clients.count": 5}),
-    "Three stages": ([{"name": "promptccd", "rounds": 8}], {"stages.count": 3}),
-    "Half corrupted": ([{"name": "hilo", "rounds": 20}, {"name": "simgcd", "rounds": 20}], CORRUPTED),
+    "Five clients": ([{"name": "agcl", "rounds": 40}], {"clients.count": 5}),
+    "Three stages": ([{"name": "promptccd", "rounds": 5}], {"stages.count": 3}),
+    "Half corrupted": ([{"name": "hilo", "rounds": 8}, {"name": "simgcd", "rounds": 8}], CORRUPTED),
 }
 
 
 def job(methods: list[dict[str, Any]], settings: dict[str, Any]) -> Job:
-    chosen = ["tally", *(method | {"width": 512} for method in methods)]
-    return {"data": {"source": "cub"}, "methods": chosen, "categories": "given"}, SMALL_PIXELS | settings
+    chosen = ["tally", *(method | {"width": 512, "batch_size": 64} for method in methods)]
+    return {"data": {"source": "cub"}, "methods": chosen, "categories": "given"}, SMALL_PIXELS | {
+        "encoder.views": 4
+    } | settings
 
 
 def run() -> Finding:
