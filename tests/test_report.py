@@ -22,7 +22,7 @@ HOSTILE = [
     "<script>document.title='ran'</script>",
     '"><img src=x onerror="document.title=\'ran\'">',
     "</title></svg></style>{{ 7 * 7 }}",
-    "=1+1|[a](b) \\input{c} 50% & _x_",
+    "=1+1|[a](b) \\input{c} 50% & _x_ β",
     "猫" + "w" * 300,
     "plain",
 ]
@@ -153,7 +153,7 @@ def test_hostile_names_stay_text_in_every_format(tmp_path):
     for line in markdown.read_text(encoding="utf-8").splitlines()[2:]:
         bare = re.sub(r"\\.", "", line)
         assert bare.count("|") == 3 and not set(bare) & set("<>[]_")
-    expected = r"=1+1\textbar{}{[}a{]}(b) \textbackslash{}input\{c\} 50\% \& \_x\_"
+    expected = r"=1+1\textbar{}{[}a{]}(b) \textbackslash{}input\{c\} 50\% \& \_x\_ $\beta$"
     assert expected in latex.read_text(encoding="utf-8")
 
 

@@ -31,6 +31,8 @@ LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "]": "{]}",
     "*": "{*}",
 }
+GREEK = "alpha beta gamma delta varepsilon eta theta kappa lambda mu rho sigma tau"
+LATEX |= {letter: f"$\\{name}$" for letter, name in zip("αβγδεηθκλμρστ", GREEK.split(), strict=True)}
 
 
 def write_exports(entries: Sequence[Entry], notes: Sequence[str], page: Path) -> None:
