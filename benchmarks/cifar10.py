@@ -1,6 +1,6 @@
-"""A tenth of CIFAR-10
+"""A sample of CIFAR-10
 
-As above, with five known classes, `precision: int8` and 30 epochs, on **500 training images of each class**:
+As above, with five known classes, `precision: int8` and 30 epochs, on **300 training images of each class**:
 encoding all 50,000 takes hours on two cores. The published figures are for the whole, so they are a guide and
 not a comparison. None of fedcd's defaults was chosen on CIFAR-10 (Krizhevsky, 2009).
 """
@@ -17,7 +17,7 @@ from fedcd.encoders.settings import Encoder
 from fedcd.folders import data_folder
 
 PUBLISHED = {"tally": "98.5", "gcd": "91.5 / 97.9 / 88.2", "simgcd": "97.1 / 95.1 / 98.1"}
-IMAGES_A_CLASS = 500
+IMAGES_A_CLASS = 300
 
 
 def run() -> Finding:
