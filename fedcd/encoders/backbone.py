@@ -63,6 +63,14 @@ def cut_tail(vit: Any, reach: int, trained: int = 1) -> Tail:
     return PlainBlocks(vit, reach, min(trained, reach))
 
 
+def step_gain(tail: Tail) -> float:
+    """How much LayerScale magnifies the effect of a gradient step: about 50 in DINOv2, and at least 1."""
+    scales = [
+        each for name, each in tail.named_parameters() if name.endswith(".gamma") and each.requires_grad
+    ]
+    return max(float(torch.cat(scales).detach().square().mean()), 1) if scales else 1
+
+
 def published_config(name: str) -> Any:
     import timm
 

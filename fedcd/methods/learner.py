@@ -7,6 +7,7 @@ the trained embedding, and the count comes from `count`, so the three parts comb
 import math
 import threading
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from typing import Any, ClassVar, Literal
 
 import torch
@@ -14,7 +15,7 @@ from pydantic import Field, model_validator
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from fedcd.encoders.backbone import seeded_construction
+from fedcd.encoders.backbone import Tail, seeded_construction, step_gain
 from fedcd.methods.base import Answer, Clients, Local, Method, Reply, Samples, Stage, Step, Tensors, step_name
 from fedcd.methods.batches import Batch, centre_inputs, draw_batch, draw_rows
 from fedcd.methods.descent import Descent
@@ -54,6 +55,8 @@ class Learner(Method):
     """The hidden width of the projection head."""
     blocks: int = Field(1, ge=1)
     """How many of a ViT's final blocks train. One takes the folded path."""
+    block_rate: float | None = Field(None, gt=0)
+    """Their learning rate, as a share of the heads'. By default it undoes the gain of their LayerScale."""
     token_dropout: float = Field(0.5, ge=0, lt=1)
     """The share of cached tokens hidden from the folded block at each step."""
     view_noise: float = Field(1.5, ge=0)
@@ -115,9 +118,13 @@ class Learner(Method):
     def optimiser(self, net: nn.ModuleDict, progress: float) -> torch.optim.Optimizer:
         rate = self.lr * (1e-3 + (1 - 1e-3) * (1 + math.cos(math.pi * progress)) / 2)
         trained = [parameter for parameter in net.parameters() if parameter.requires_grad]
+        shares: dict[Tensor, float] = {}
+        for tail in (module for module in net.modules() if isinstance(module, Tail)):
+            shares |= dict.fromkeys(tail.parameters(), self.block_rate or 1 / step_gain(tail))
+        alike = groupby(sorted(trained, key=lambda p: p.ndim <= 1), lambda p: (p.ndim > 1, shares.get(p, 1)))
         groups: list[dict[str, Any]] = [
-            {"params": [p for p in trained if p.ndim > 1], "weight_decay": self.weight_decay},
-            {"params": [p for p in trained if p.ndim <= 1]},
+            {"params": list(parameters), "lr": share * rate, "weight_decay": decays * self.weight_decay}
+            for (decays, share), parameters in alike
         ]
         optimiser = torch.optim.SGD(groups, lr=rate, momentum=self.momentum, fused=True)
         for parameter in trained:  # fused SGD wants momentum for all or none, and some weights join in later
