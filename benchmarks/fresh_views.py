@@ -1,6 +1,6 @@
 """The bank against fresh views
 
-SimGCD for 12 epochs on the CUB sample's first 20 classes, over three seeds, with a 512-wide head and batches
+SimGCD for 8 epochs on the CUB sample's first 20 classes, over three seeds, with a 512-wide head and batches
 of 32. Fresh views cost a pass through the network each, so this uses DINOv2 ViT-S/14 at 112 pixels.
 """
 
@@ -16,7 +16,7 @@ SHOWN = "All", "Old", "New", "Seconds"
 
 
 def run() -> Finding:
-    short = {"methods": [{"name": "simgcd", "rounds": 12, "batch_size": 32, "width": 512}], "seeds": SEEDS}
+    short = {"methods": [{"name": "simgcd", "rounds": 8, "batch_size": 32, "width": 512}], "seeds": SEEDS}
     found = simulate_all([("simgcd_cub", SMALL_PIXELS | short | bank) for bank in BANKS.values()])
     rows = [[title, *cells(entries, "simgcd", *SHOWN)] for title, entries in zip(BANKS, found, strict=True)]
     return Finding(["Views", *SHOWN], rows)
