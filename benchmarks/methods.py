@@ -2,13 +2,17 @@
 
 One seed and short schedules, so small gaps mean little. The count is given unless the setting says otherwise.
 Trained methods learn a 256-wide head on frozen features for 40 rounds a stage (10 on CIFAR-100), which is far
-less than their published recipes. Office-Caltech (Gong et al., 2012) is `$FEDCD_DATA/office_caltech`,
-encoded with the default encoder. Semantic naming chooses among the sample's 100 class names.
+less than their published recipes. Office-Caltech (Gong et al., 2012) is `$FEDCD_DATA/office_caltech`, encoded
+with the default encoder. Semantic naming chooses among the sample's 100 class names.
 
-Tally trails on Office-Caltech, for a reason not yet found. `simgcd` falls below the baseline with skewed
-clients and with stages, probably because its entropy term wants every batch to hold every class. `smile`
-and `phe` learn their 12 bits from known classes alone. `prototypes` keeps its known means fixed, which
-loses on New.
+Tally leads by five points or more except on Office-Caltech, where all three are near the ceiling. Where a
+method falls below the baseline:
+
+- `simgcd` is under-trained with five clients, where a round holds a fifth as many steps in sequence. It
+  scores the same with unskewed clients, and gains 8 points with `epochs: 4`. With stages its head is at
+  fault: `assign: kmeans` on the same embedding beats the baseline.
+- `smile` and `phe` learn their 12 bits from known classes alone, so new classes scatter over many codes.
+- `hilo` has no patches to blend on a feature file. `scd` sorts by CLIP's names, which are weak for species.
 """
 
 import tempfile
