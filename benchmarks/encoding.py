@@ -3,7 +3,8 @@
 DINO ViT-B/16 on centre crops of the CUB sample, in batches of 8: the median of five turns of 16 images. The
 baseline is timm's own forward pass, in bf16 where the CPU has it and in fp32 where it does not. A smaller
 `encoder.size` drops tokens, from 197 to 145. The cosine is the mean against timm in fp32. Tally's All is on
-the whole sample with the count given, over ten labelled draws; timm's features are `cub_sample_dino`.
+the whole sample with the count given, over ten labelled draws; timm's features are `cub_sample_dino`. The
+birds fill their images, so a smaller size may cost more on other data, and neither option is the default.
 """
 
 import tempfile

@@ -11,8 +11,8 @@ method falls below the baseline:
 - `simgcd` is under-trained with five clients, where a round holds a fifth as many steps in sequence. It
   scores the same with unskewed clients, and gains 8 points with `epochs: 4`. With stages its head is at
   fault: `assign: kmeans` on the same embedding beats the baseline.
-- `smile` and `phe` learn their 12 bits from known classes alone, so new classes scatter over many codes.
-- `hilo` has no patches to blend on a feature file. `scd` sorts by CLIP's names, which are weak for species.
+- `smile` and `phe` learn their 12 bits from known classes alone, and lose mostly on New.
+- `hilo`, which has no patches to blend on a feature file, and `scd` are within a point of it.
 """
 
 import tempfile
