@@ -43,7 +43,9 @@ def read_request(content: RecordDict, device: str) -> Tensors:
 
     A tensor that the last request also held stays the same object, so no client has to compare it.
     """
-    record, (before, tensors) = content["request"], getattr(_last_request, device, ({}, {}))
+    record: ArrayRecord = content["request"]  # type: ignore[assignment]
+    last: tuple[ArrayRecord, Tensors] = getattr(_last_request, device, None) or (ArrayRecord(), {})
+    before, tensors = last
     if record is not before:
         changed = ArrayRecord({name: array for name, array in record.items() if array != before.get(name)})
         fresh = tensors_in(RecordDict({"request": changed}), "request", device)

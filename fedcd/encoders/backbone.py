@@ -66,9 +66,9 @@ def cut_tail(vit: Any, reach: int, trained: int = 1) -> Tail:
 def step_gain(tail: Tail) -> float:
     """How much LayerScale magnifies the effect of a gradient step: about 50 in DINOv2, and at least 1."""
     scales = [
-        each for name, each in tail.named_parameters() if name.endswith(".gamma") and each.requires_grad
+        p.detach() for name, p in tail.named_parameters() if name.endswith(".gamma") and p.requires_grad
     ]
-    return max(float(torch.cat(scales).detach().square().mean()), 1) if scales else 1
+    return max(float(torch.cat(scales).square().mean()), 1) if scales else 1
 
 
 def published_config(name: str) -> Any:
