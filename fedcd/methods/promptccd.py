@@ -11,6 +11,7 @@ from torch.nn.functional import normalize
 
 from fedcd.clustering.groups import group_means
 from fedcd.clustering.mixtures import Mixture, draw, log_densities
+from fedcd.encoders.backbone import Backbone
 from fedcd.encoders.folded import Tokens
 from fedcd.methods.base import Clients, Local, Reply, Samples, Stage, Tensors
 from fedcd.methods.batches import Batch
@@ -46,6 +47,13 @@ def spherical_mixture(sums: Tensors) -> Mixture:
     return {"counts": counts, "means": means, "variances": variances}
 
 
+@torch.no_grad()
+def grey_patch(backbone: Backbone) -> Tensor:
+    """The mean token of a blank image. At the class token's position, prompts would rival that token."""
+    vit, blank = backbone.network, torch.zeros(1, 3, backbone.side, backbone.side)
+    return vit.norm_pre(vit._pos_embed(vit.patch_embed(blank)))[0, vit.num_prefix_tokens :].mean(0)
+
+
 class Prompted(nn.Module):
     """A trunk that runs twice: once to choose the prompts from its pool, and once with them."""
 
@@ -61,11 +69,7 @@ class Prompted(nn.Module):
         if stage.backbone is None:
             self.mixing = nn.Parameter(torch.zeros(width, width))
         else:
-            vit = stage.backbone.network
-            placed = vit.pos_embed is not None and not vit.no_embed_class
-            self.register_buffer(
-                "position", vit.pos_embed[0, 0].detach().clone() if placed else torch.zeros(width)
-            )
+            self.register_buffer("position", grey_patch(stage.backbone))
 
     def forward(self, inputs: Tokens) -> Tensor:
         pool = dict(self.pool.named_buffers())
