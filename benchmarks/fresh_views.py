@@ -2,6 +2,9 @@
 
 SimGCD for 8 epochs on the CUB sample's first 20 classes, over three seeds, with a 512-wide head and batches
 of 32. Fresh views cost a pass through the network each, so this uses DINOv2 ViT-S/14 at 112 pixels.
+
+The banks are lower on New here, but seeds differ by as much: over eight seeds the 8-view bank averages 90.6
+±3.7. So a bank may cost a few points, and this check is too small to say how many.
 """
 
 from benchmarks.common import SEEDS, SMALL_PIXELS, Finding, cells, simulate_all

@@ -3,6 +3,10 @@
 The methods that leave the fast path, and those that lean most on image augmentation, on the CUB sample's
 first 20 classes with DINOv2 ViT-S/14 at 112 pixels. One seed, the count given, four views, a 512-wide head,
 batches of 64, and the rounds shown.
+
+The baseline is near the ceiling, so this shows that the methods run on real images, not which is best. `hilo`
+and `simgcd` start their heads at random and get only 72 steps, which is why they trail it. `cms` clusters its
+own new projection in place of the features.
 """
 
 from typing import Any
