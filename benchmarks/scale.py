@@ -1,7 +1,7 @@
 """Scale
 
-`fedcd simulate` with Tally and the `kmeans` baseline on synthetic 768-wide features of 1,000 classes, 500 of
-them known and the count given, with in-process clients at beta 0.2.
+`fedcd simulate` with Tally, and the `kmeans` baseline cut to one iteration, on synthetic 768-wide features of
+1,000 classes, 500 of them known and the count given, with in-process clients at beta 0.2.
 """
 
 import tempfile
@@ -20,7 +20,8 @@ def run() -> Finding:
             folder, clients = Path(name), samples // 100
             np.savez(folder / "data.npz", **dict(zip("xy", synthetic(samples, 1000), strict=True)))
             (folder / "scale.yaml").write_text(
-                f"data: {{source: data.npz}}\nclients: {{count: {clients}}}\ncategories: given"
+                f"data: {{source: data.npz}}\nclients: {{count: {clients}}}\ncategories: given\n"
+                "methods: [tally, {name: kmeans, iterations: 1, restarts: 1}]"
             )
             usage = run_command("simulate", folder / "scale.yaml", "--out", folder / "run")
             tally = cells(fedcd.load(folder / "run").runs, "tally", "Seconds", "All")
