@@ -3,7 +3,7 @@
 Five rounds of SimGCD with DINO ViT-B/16 on the CUB sample, from a warm cache, with the same samples on one
 client or dealt over five at beta 0.2. The images are 32 pixels wide, which makes a step cheaper and leaves
 the weights that travel as large, so the ratios are on the high side. The time is the trial's own, from
-`results.json`.
+`results.json`; on Ray it includes starting the actors, which so short a run does not repay.
 """
 
 from benchmarks.common import Finding, simulate
