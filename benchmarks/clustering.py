@@ -4,8 +4,8 @@ On CIFAR-100's 50,000 unit-length training features.
 
 - k-means: 100 clusters, two starts of 20 iterations each, with the standard 20,000 labels for fedcd.
 - The count: GCD's Brent search between 80 and 1,000 over scikit-learn's KMeans (one start, at most 20
-  iterations), against the `kmeans` method's whole run with each estimator. The true count is 100. Only `ward`
-  comes within one of it; `tally`, the default, also does, as [accuracy](accuracy.md#tally) shows.
+  iterations), against the `kmeans` method's whole run with each estimator. The true count is 100. Of these
+  only `ward` comes within one of it; so does `tally`, the default, as [accuracy](accuracy.md#tally) shows.
 - Ward and FINCH: on the first 25,000 points against SciPy's Ward, and then alone on all of them, for which
   SciPy would need 20 GB. Memory is what a call adds to the process at its peak.
 """

@@ -5,8 +5,8 @@ first 20 classes with DINOv2 ViT-S/14 at 112 pixels. One seed, the count given, 
 batches of 64, and the rounds shown.
 
 The baseline is near the ceiling, so this shows that the methods run on real images, not which is best. `hilo`
-and `simgcd` start their heads at random and get only 72 steps, which is why they trail it. `cms` clusters its
-own new projection in place of the features.
+and `simgcd` start their heads at random and get only 72 steps, the likely reason that they trail it. `cms`
+clusters its own new projection in place of the features.
 """
 
 from typing import Any

@@ -7,7 +7,7 @@ Every published row trains the last block for 200 epochs, and several chose thei
 Our `gcd` and `simgcd` learn **only a head**, 256 wide, for 5 epochs, from neighbours in place of image
 augmentation. Tally trains only its linear head, and has the best published figure beside it. All three fall
 short, the trained ones mostly on New. The likely cause is the frozen block: no head can add what its features
-lack, and with every label known a linear head on them scores about 85.
+lack, and with every label known a linear head on them scores about 85 on the test split.
 """
 
 from benchmarks.common import SEEDS, Finding, cells, simulate

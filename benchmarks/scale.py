@@ -2,6 +2,10 @@
 
 `fedcd simulate` with Tally, and the `kmeans` baseline cut to one iteration, on synthetic 768-wide features of
 1,000 classes, 500 of them known and the count given, with in-process clients at beta 0.2.
+
+Most of Tally's time is matrix products, and adding up the head's gradient, which is dense however small a
+client is. The peak of memory is the baseline's, which holds a normalised copy of the features; Tally needs
+about 2 GB less.
 """
 
 import tempfile
