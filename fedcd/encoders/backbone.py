@@ -63,6 +63,11 @@ def cut_tail(vit: Any, reach: int, trained: int = 1) -> Tail:
     return PlainBlocks(vit, reach, min(trained, reach))
 
 
+def input_tokens(vit: Any, images: Tensor) -> Tensor:
+    """What enters the first block."""
+    return vit.norm_pre(vit._pos_embed(vit.patch_embed(images)))
+
+
 def step_gain(tail: Tail) -> float:
     """How much LayerScale magnifies the effect of a gradient step: about 50 in DINOv2, and at least 1."""
     scales = [
@@ -144,7 +149,7 @@ class Frozen:
         if self.last is None:
             return {0: {"features": self.network(images).float()}}
         vit, found = self.network, {}
-        tokens = vit.norm_pre(vit._pos_embed(vit.patch_embed(images)))
+        tokens = input_tokens(vit, images)
         for reach in range(self.depth, 1, -1):
             if reach in reaches:
                 found[reach] = {"tokens": tokens}

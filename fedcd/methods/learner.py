@@ -121,6 +121,7 @@ class Learner(Method):
         shares: dict[Tensor, float] = {}
         for tail in (module for module in net.modules() if isinstance(module, Tail)):
             shares |= dict.fromkeys(tail.parameters(), self.block_rate or 1 / step_gain(tail))
+        # Matrices stay ahead of vectors: a checkpoint keeps momentum by each parameter's place.
         alike = groupby(sorted(trained, key=lambda p: p.ndim <= 1), lambda p: (p.ndim > 1, shares.get(p, 1)))
         groups: list[dict[str, Any]] = [
             {"params": list(parameters), "lr": share * rate, "weight_decay": decays * self.weight_decay}

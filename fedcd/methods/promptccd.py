@@ -11,7 +11,7 @@ from torch.nn.functional import normalize
 
 from fedcd.clustering.groups import group_means
 from fedcd.clustering.mixtures import Mixture, draw, log_densities
-from fedcd.encoders.backbone import Backbone
+from fedcd.encoders.backbone import Backbone, input_tokens
 from fedcd.encoders.folded import Tokens
 from fedcd.methods.base import Clients, Local, Reply, Samples, Stage, Tensors
 from fedcd.methods.batches import Batch
@@ -51,7 +51,7 @@ def spherical_mixture(sums: Tensors) -> Mixture:
 def grey_patch(backbone: Backbone) -> Tensor:
     """The mean token of a blank image. At the class token's position, prompts would rival that token."""
     vit, blank = backbone.network, torch.zeros(1, 3, backbone.side, backbone.side)
-    return vit.norm_pre(vit._pos_embed(vit.patch_embed(blank)))[0, vit.num_prefix_tokens :].mean(0)
+    return input_tokens(vit, blank)[0, vit.num_prefix_tokens :].mean(0)
 
 
 class Prompted(nn.Module):
