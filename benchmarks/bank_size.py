@@ -28,10 +28,8 @@ def row(data: str, encoded: Encoded, images: int, trained: int, memory: str = ""
 def trained_row(dataset: Dataset, views: int) -> list[str]:
     chosen = np.flatnonzero(dataset.labels < SMALL_PIXELS["data.classes"])
     encoder = Encoder(name=SMALL_PIXELS["encoder.name"], size=SMALL_PIXELS["encoder.size"], views=views)
-    encoded, trained = (
-        Encoded(dataset, chosen, encoder, choose_device()),
-        np.flatnonzero(dataset.train[chosen]),
-    )
+    encoded = Encoded(dataset, chosen, encoder, choose_device())
+    trained = np.flatnonzero(dataset.train[chosen])
     encoded.samples(1, trained)
     settings = SMALL_PIXELS | {"methods.simgcd.rounds": 2, "encoder.views": views}
     with tempfile.TemporaryDirectory() as out:

@@ -28,9 +28,8 @@ TASKS: dict[str, tuple[list[dict[str, Any]], dict[str, Any]]] = {
 
 def job(methods: list[dict[str, Any]], settings: dict[str, Any]) -> Job:
     chosen = ["tally", *(method | {"width": 512, "batch_size": 64} for method in methods)]
-    return {"data": {"source": "cub"}, "methods": chosen, "categories": "given"}, SMALL_PIXELS | {
-        "encoder.views": 4
-    } | settings
+    scenario = {"data": {"source": "cub"}, "methods": chosen, "categories": "given"}
+    return scenario, SMALL_PIXELS | {"encoder.views": 4} | settings
 
 
 def run() -> Finding:
